@@ -1,0 +1,1 @@
+"""Differentiable rigid-body contact, and controllers that track contact forces."""

@@ -1,0 +1,153 @@
+"""Make kernels of functions on pytrees: a plain one, or a loop of passes that reverse mode can cross."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from forcetrack.sim.kernel.call import call
+from forcetrack.sim.kernel.program import Indices, Program, Spec, substitute
+
+
+def _specs(tree: Any) -> tuple[Spec, ...]:
+    return tuple(map(Spec.of, jax.tree.leaves(tree)))
+
+
+def _zeros(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), tree)
+
+
+def compiled(
+    function: Callable[..., Any], native: bool = True, promise: tuple[str, Any] | None = None
+) -> Callable[..., Any]:
+    """The same function as one kernel. It may not close over tracers.
+
+    A `promise` of a key and an example of the results lets a cached kernel run with no tracing.
+    """
+
+    @functools.cache
+    def build(structure: Any, inputs: tuple[Spec, ...]) -> tuple[Program, Any]:
+        def whole(*leaves: Array) -> Any:
+            return function(*structure.unflatten(leaves))
+
+        key, shapes = promise or (
+            None,
+            jax.eval_shape(whole, *(jax.ShapeDtypeStruct(*s) for s in inputs)),
+        )
+        program = Program(
+            lambda *leaves: jax.tree.leaves(whole(*leaves)), inputs, _specs(shapes), key
+        )
+        return program, jax.tree.structure(shapes)
+
+    def run(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, arguments))
+        program, results = build(structure, _specs(leaves))
+        return results.unflatten(call(program, leaves, native))
+
+    return run
+
+
+class Pass(NamedTuple):
+    """What one pass of a loop gives."""
+
+    carry: Any  # for the next pass; floats only
+    more: Array  # whether there is a next pass
+    found: Any  # the outcome of a search, which carries no derivative
+    gains: Any  # added to the result of the loop
+
+
+class Loop:
+    """A kernel that sums the gains of passes until one says that it was the last.
+
+    `start(arguments)` gives the first carry. `advance(arguments, carry, index, found)` gives a
+    `Pass`, and searches only if `found` is None. The adjoint is handed what the last pass found,
+    so the usual loop of one pass never searches twice. Earlier passes are replayed from the start,
+    which needs no storage and suits loops that are nearly always short.
+
+    `arguments`, `gains` and `found` need only have the right shapes and types.
+    """
+
+    def __init__(
+        self,
+        start: Callable[[Any], Any],
+        advance: Callable[[Any, Any, Array, Any], Pass],
+        shapes: tuple[Any, Any, Any],
+        key: str | None = None,
+    ) -> None:
+        arguments, gains, found = shapes
+        self._start, self._advance = start, advance
+        self._arguments, self._gains, self._found = map(jax.tree.structure, shapes)
+        self._totals = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (gains, found)
+        )
+        saved = (*_specs(found), Spec.of(jax.ShapeDtypeStruct((), jnp.int32)))
+        outputs = (*_specs(gains), *saved)
+        self.program = Program(self._run, _specs(arguments), outputs, key, len(saved), self._pull)
+        self._search = jax.jit(
+            lambda arguments, carry, index: advance(arguments, carry, index, None)
+        )
+
+    def __call__(self, arguments: Any, native: bool = True) -> Any:
+        results = call(self.program, jax.tree.leaves(arguments), native)
+        return self._gains.unflatten(results[: self._gains.num_leaves])
+
+    def _run(self, *leaves: Array) -> list[Array]:
+        arguments = self._arguments.unflatten(leaves)
+
+        def body(loop: tuple[Pass, Array]) -> tuple[Pass, Array]:
+            last, index = loop
+            new = self._search(arguments, last.carry, index)
+            gains = jax.tree.map(jnp.add, last.gains, new.gains)
+            return Pass(new.carry, new.more, lax.stop_gradient(new.found), gains), index + 1
+
+        gains, found = _zeros(self._totals)
+        first = Pass(self._start(arguments), jnp.array(True), found, gains)
+        last, count = lax.while_loop(lambda loop: loop[0].more, body, (first, jnp.int32(0)))
+        return jax.tree.leaves((last.gains, last.found, count))
+
+    def _pull(
+        self,
+        leaves: Sequence[Array],
+        saved: Sequence[Array],
+        seeds: dict[int, Array],
+        wanted: Indices,
+    ) -> list[Array]:
+        arguments, count = self._arguments.unflatten(leaves), saved[-1]
+        free = [leaves[i] for i in wanted]
+
+        def rebuilt(free: list[Array]) -> Any:
+            return self._arguments.unflatten(substitute(leaves, wanted, free))
+
+        first, pull_start = jax.vjp(lambda free: self._start(rebuilt(free)), free)
+
+        def replay(index: Array) -> tuple[Any, Any]:
+            """The carry that a pass began with, and what it found."""
+
+            def body(earlier: Array, loop: tuple[Any, Any]) -> tuple[Any, Any]:
+                new = self._search(arguments, loop[0], earlier)
+                carry = jax.tree.map(
+                    functools.partial(jnp.where, earlier < index), new.carry, loop[0]
+                )
+                return carry, new.found
+
+            passes = jnp.where(count > 1, index + 1, 0)
+            return lax.fori_loop(
+                jnp.int32(0), passes, body, (first, self._found.unflatten(saved[:-1]))
+            )
+
+        def back(done: Array, loop: tuple[list[Array], Any]) -> tuple[list[Array], Any]:
+            (total, later), index = loop, count - 1 - done
+            carry, found = replay(index)
+
+            def redo(free: list[Array], carry: Any) -> tuple[Any, list[Array]]:
+                new = self._advance(rebuilt(free), carry, index, found)
+                return new.carry, [jax.tree.leaves(new.gains)[i] for i in seeds]
+
+            part, earlier = jax.vjp(redo, free, carry)[1]((later, list(seeds.values())))
+            return jax.tree.map(jnp.add, total, part), earlier
+
+        total, earliest = lax.fori_loop(jnp.int32(0), count, back, _zeros((free, first)))
+        return jax.tree.map(jnp.add, total, pull_start(earliest)[0])

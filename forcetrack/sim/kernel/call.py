@@ -1,0 +1,159 @@
+"""The JAX primitive that runs a program on a batch of worlds.
+
+An operand is either shared by all worlds, or has one leading axis of worlds; nested `vmap`s are
+flattened into that axis. Results have the axis if any operand has.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import JaxprEqn, Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.interpreters import partial_eval as pe
+
+from forcetrack.sim.kernel.program import Program, pull_back, push_forward
+
+_call = Primitive("kernel")
+_call.multiple_results = True
+
+
+def call(program: Program, operands: Sequence[Array], native: bool = True) -> list[Array]:
+    """Run a program as machine code where the device has a kernel, or else under XLA."""
+    kept = (True,) * len(program.outputs)
+    return _call.bind(*vary_alike(operands), program=program, native=native, kept=kept)
+
+
+def varying_axes(tree: Any) -> frozenset[Any]:
+    """The axes of an enclosing `shard_map` over which any leaf differs."""
+    types = (
+        x if isinstance(x, jax.core.ShapedArray) else jax.typeof(x) for x in jax.tree.leaves(tree)
+    )
+    return frozenset().union(*(x.manual_axis_type.varying for x in types))
+
+
+def vary_alike(tree: Any, axes: frozenset[Any] = frozenset()) -> Any:
+    """Mark all leaves as differing over the same axes, as loops and primitives require."""
+    axes |= varying_axes(tree)
+    if not axes:
+        return tree
+    return jax.tree.map(
+        lambda x: jax.lax.pcast(x, tuple(axes - varying_axes(x)), to="varying"), tree
+    )
+
+
+def _batched(program: Program, operands: Sequence[Any]) -> list[bool]:
+    return [x.ndim > len(spec.shape) for x, spec in zip(operands, program.inputs, strict=True)]
+
+
+def _worlds(program: Program, operands: Sequence[Any]) -> tuple[int, ...]:
+    pairs = zip(operands, _batched(program, operands), strict=True)
+    return next((x.shape[:1] for x, batched in pairs if batched), ())
+
+
+@_call.def_abstract_eval
+def _abstract(*avals: Any, program: Program, **_: Any) -> list[Any]:
+    worlds, like = _worlds(program, avals), avals[0]
+    sharding = like.sharding.update(spec=jax.P())
+    return [
+        like.update(
+            shape=(*worlds, *spec.shape), dtype=spec.dtype, weak_type=False, sharding=sharding
+        )
+        for spec in program.outputs
+    ]
+
+
+@partial(jax.jit, static_argnames=("program", "native", "kept"))
+def _jitted(*operands: Array, **params: Any) -> list[Array]:
+    return _call.bind(*operands, **params)
+
+
+@_call.def_impl
+def _eager(*operands: Array, **params: Any) -> list[Array]:
+    with jax.disable_jit(False):
+        return _jitted(*operands, **params)
+
+
+def _under_xla(*operands: Array, program: Program, **_: Any) -> list[Array]:
+    axes = [0 if batched else None for batched in _batched(program, operands)]
+    return (jax.vmap(program, axes) if 0 in axes else program)(*operands)
+
+
+def _on_cpu(
+    *operands: Array, program: Program, native: bool, kept: tuple[bool, ...]
+) -> list[Array]:
+    if not native:
+        return _under_xla(*operands, program=program)
+    from forcetrack.sim.kernel.native import target  # LLVM loads only when a kernel is needed.
+
+    worlds = _worlds(program, operands)
+    (count,) = worlds or (1,)
+    rows = [
+        x if batched else x[None]
+        for x, batched in zip(operands, _batched(program, operands), strict=True)
+    ]
+    shapes = [
+        jax.ShapeDtypeStruct((count * keep, *spec.shape), spec.dtype)
+        for spec, keep in zip(program.outputs, kept, strict=True)
+    ]
+    results = jax.ffi.ffi_call(target(program, single=count == 1), shapes)(*rows)
+    return [
+        result.reshape(*worlds, *spec.shape)
+        if keep
+        else jnp.zeros((*worlds, *spec.shape), spec.dtype)
+        for result, spec, keep in zip(results, program.outputs, kept, strict=True)
+    ]
+
+
+def _jvp(primals: Any, tangents: Any, *, program: Program, native: bool, **_: Any) -> Any:
+    results = call(program, primals, native)
+    return results, push_forward(program, primals, tangents, results, partial(call, native=native))
+
+
+def _transpose(cotangents: Any, *operands: Any, program: Program, native: bool, **_: Any) -> Any:
+    def bind(adjoint: Program, known: Sequence[Array], seeds: dict[int, Array]) -> list[Array]:
+        return call(adjoint, [*known, *seeds.values()], native)
+
+    return [
+        result.sum(0) if result is not None and result.ndim > operand.aval.ndim else result
+        for result, operand in zip(
+            pull_back(program, cotangents, operands, bind), operands, strict=True
+        )
+    ]
+
+
+def _batch(operands: Any, axes: Any, *, program: Program, **params: Any) -> Any:
+    size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
+    moved = [
+        x[None] if axis is None else jnp.moveaxis(x, axis, 0)
+        for x, axis in zip(operands, axes, strict=True)
+    ]
+    inner = _worlds(program, [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in moved])
+    total, flat = size * (inner[0] if inner else 1), []
+    for operand, x, axis, spec in zip(operands, moved, axes, program.inputs, strict=True):
+        if axis is None and operand.ndim == len(spec.shape):
+            flat.append(operand)
+            continue
+        x = x[:, None] if inner and x.ndim == len(spec.shape) + 1 else x
+        flat.append(jnp.broadcast_to(x, (size, *inner, *spec.shape)).reshape(total, *spec.shape))
+    results = _call.bind(*flat, program=program, **params)
+    return [x.reshape(size, *inner, *x.shape[1:]) for x in results], [0] * len(results)
+
+
+def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+    """The machine code stays the same; it is told at run time which results to leave unwritten."""
+    eqn = next(x for x in rest if isinstance(x, JaxprEqn))  # Its place depends on the JAX version.
+    if not any(used):
+        return [False] * len(eqn.invars), None
+    return [True] * len(eqn.invars), eqn.replace(params={**eqn.params, "kept": tuple(used)})
+
+
+mlir.register_lowering(_call, mlir.lower_fun(_under_xla))
+mlir.register_lowering(_call, mlir.lower_fun(_on_cpu), platform="cpu")
+ad.primitive_jvps[_call] = _jvp
+ad.primitive_transposes[_call] = _transpose
+batching.primitive_batchers[_call] = _batch
+pe.dce_rules[_call] = _drop_unused

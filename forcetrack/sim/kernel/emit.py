@@ -1,0 +1,242 @@
+"""Write a schedule as LLVM IR: a function `@body` that works on one workspace of vectors."""
+
+import struct
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from forcetrack.sim.kernel.graph import BOOL, DTYPES, FLOATS, Graph
+from forcetrack.sim.kernel.schedule import Piece, Schedule, operands
+
+_BITS = {kind: 8 * np.dtype(dtype).itemsize for kind, dtype in DTYPES.items()}
+_COMPARISONS = {
+    "lt": ("olt", "slt"),
+    "le": ("ole", "sle"),
+    "eq": ("oeq", "eq"),
+    "ne": ("une", "ne"),
+}
+_INTRINSICS = {
+    "abs": "fabs",
+    "floor": "floor",
+    "fma": "fmuladd",
+    "max": "maximum",
+    "min": "minimum",
+    "roundeven": "roundeven",
+    "sqrt": "sqrt",
+}
+
+
+def itemsize(graph: Graph) -> int:
+    """The bytes that one lane of a slot takes: those of the widest type in use."""
+    kinds = {node[1] for node in graph.nodes if node[0] != "constant"}
+    return 8 if kinds & {"double", "i64"} else 4
+
+
+class Emitter:
+    """The text of one module. `pointer` is the type of a pointer into the workspace."""
+
+    def __init__(self, graph: Graph, plan: Schedule, lanes: int, pointer: str = "ptr") -> None:
+        self.graph, self.plan, self.lanes, self.pointer = graph, plan, lanes, pointer
+        self.stride = lanes * itemsize(graph)  # [bytes] of a slot
+        self.types = {kind: f"<{lanes} x {kind}>" for kind in DTYPES}
+        self.globals: dict[str, None] = {}
+        self.lines: list[str] = []
+        self.count = 0
+
+    def module(self) -> str:
+        """Defines `@body` and `@prepare`, which fills the constant pool of a new workspace."""
+        pieces, slots = self.plan.pieces, self.plan.slots
+        for index, piece in enumerate(pieces):
+            if piece.nodes:
+                self._begin(f"piece{index}", ", i64 %item")
+                (self._straight if piece.kind == "straight" else self._roll)(piece.nodes)
+                self.lines.append("ret void }")
+        self._begin("prepare")
+        for node in self.plan.pool:
+            self._store(node, self._literal(2 * node), self._address(slots[node] * self.stride))
+        self.lines.append("ret void }")
+        self._body(pieces)
+        return "\n".join([*self.globals, *self.lines])
+
+    def _begin(self, name: str, more: str = "") -> None:
+        self.lines.append(
+            f"define internal void @{name}({self.pointer} noalias %space{more}) noinline #0 {{ entry:"
+        )
+
+    def _let(self, expression: str) -> str:
+        self.count += 1
+        self.lines.append(f"%v{self.count} = {expression}")
+        return f"%v{self.count}"
+
+    def _body(self, pieces: list[Piece]) -> None:
+        self._begin("body")
+        stack: list[tuple[int, str]] = [(-1, "0")]  # the label and the item of each open block
+        for index, piece in enumerate(pieces):
+            (label, item), block = stack[-1], piece.block
+            if block is None:
+                self.lines.append(f"call void @piece{index}({self.pointer} %space, i64 {item})")
+            elif piece.kind == "open":
+                stack.append((index, f"%item{index}" if block.kind == "sweep" else item))
+                self.lines.append(
+                    f"br label %enter{index} enter{index}: br label %top{index} top{index}: "
+                    f"%item{index} = phi i64 [0, %enter{index}], [%next{index}, %again{index}]"
+                )
+            elif piece.kind == "test":
+                mask = self._let(
+                    f"bitcast {self.types[BOOL]} {self._read(block.guard, {})} to i{self.lanes}"
+                )
+                some = self._let(f"icmp ne i{self.lanes} {mask}, 0")
+                skip = "end" if block.kind == "loop" else "again"
+                self.lines.append(
+                    f"br i1 {some}, label %run{label}, label %{skip}{label} run{label}:"
+                )
+            else:
+                stack.pop()
+                self.lines.append(
+                    f"br label %again{label} again{label}: %next{label} = add i64 %item{label}, 1"
+                )
+                more = self._let(
+                    f"icmp ult i64 %next{label}, {-1 if block.kind == 'loop' else block.items}"
+                )
+                self.lines.append(f"br i1 {more}, label %top{label}, label %end{label} end{label}:")
+        self.lines.append("ret void }")
+
+    def _straight(self, nodes: list[int]) -> None:
+        graph, slots, known = self.graph, self.plan.slots, {}
+        for node in nodes:
+            operation, _, *values = graph.nodes[node]
+            if operation == "item":
+                result = self._read_table(values, "%item")
+            elif operation == "accumulate":
+                address, vector = self._lookup(values[1:], "%item")[0], self._type(node)
+                old = self._let(f"load {vector}, {self.pointer} {address}")
+                add = "fadd" if graph.nodes[node][1] in FLOATS else "add"
+                self._store(
+                    node,
+                    self._let(f"{add} {vector} {old}, {self._read(values[0], known)}"),
+                    address,
+                )
+                continue
+            else:
+                result = self._compute(node, [self._read(value, known) for value in values])
+            known[2 * node] = result
+            if node in slots:
+                self._store(node, result, self._address(slots[node] * self.stride))
+
+    def _roll(self, nodes: list[int]) -> None:
+        columns = list(zip(*(operands(self.graph, node) for node in nodes), strict=True))
+        shared = [self._read(c[0], {}) if len(set(c)) == 1 else None for c in columns]
+        self.lines.append("br label %loop loop: %row = phi i64 [0, %entry], [%next, %loop]")
+        names = [
+            name or self._read_table(c, "%row") for name, c in zip(shared, columns, strict=True)
+        ]
+        result = self._compute(nodes[0], names, rolled=True)
+        self._store(nodes[0], result, self._lookup([2 * node for node in nodes], "%row")[0])
+        self.lines.append(
+            f"%next = add i64 %row, 1 %more = icmp ult i64 %next, {len(nodes)} "
+            "br i1 %more, label %loop, label %done done:"
+        )
+
+    def _type(self, node: int) -> str:
+        return self.types[self.graph.nodes[node][1]]
+
+    def _address(self, offset: int | str) -> str:
+        return self._let(f"getelementptr inbounds i8, {self.pointer} %space, i32 {offset}")
+
+    def _store(self, node: int, name: str, address: str) -> None:
+        self.lines.append(f"store {self._type(node)} {name}, {self.pointer} {address}")
+
+    def _literal(self, value: int) -> str:
+        kind, number = self.graph.nodes[value >> 1][1], self.graph.number(value)
+        text = "0x" + struct.pack(">d", number).hex() if kind in FLOATS else int(number)
+        return f"splat ({kind} {text})"
+
+    def _read(self, value: int, known: dict[int, str]) -> str:
+        if value not in known:
+            node = value >> 1
+            if self.graph.nodes[node][0] == "constant":
+                known[value] = self._literal(value)
+            elif value & 1:
+                known[value] = self._let(f"fneg {self._type(node)} {self._read(value - 1, known)}")
+            else:
+                address = self._address(self.plan.slots[node] * self.stride)
+                known[value] = self._let(f"load {self._type(node)}, {self.pointer} {address}")
+        return known[value]
+
+    def _table(self, numbers: Sequence[int], row: str) -> str:
+        data = "\\" + np.array(numbers, "<i4").tobytes().hex("\\")
+        name = f"@table{self.count}"
+        self.globals[f'{name} = private constant [{4 * len(numbers)} x i8] c"{data}", align 4'] = (
+            None
+        )
+        return self._let(f"load i32, ptr {self._let(f'getelementptr i32, ptr {name}, i64 {row}')}")
+
+    def _lookup(self, values: Sequence[int], row: str) -> tuple[str, Callable[[], str]]:
+        """The address of one of several values, and a way to get its sign bit."""
+        offsets = [self.plan.slots[value >> 1] * self.stride for value in values]
+        signs = [-(value & 1) << 31 for value in values]
+        return self._address(self._table(offsets, row)), lambda: self._table(signs, row)
+
+    def _read_table(self, values: Sequence[int], row: str) -> str:
+        kind = self.graph.nodes[values[0] >> 1][1]
+        vector, (address, sign) = self.types[kind], self._lookup(values, row)
+        loaded = self._let(f"load {vector}, {self.pointer} {address}")
+        negated = {value & 1 for value in values}
+        if len(negated) == 1:
+            return self._let(f"fneg {vector} {loaded}") if 1 in negated else loaded
+        integer = f"i{_BITS[kind]}"
+        integers, bit = self.types[integer], sign()
+        if kind == "double":
+            bit = self._let(f"shl i64 {self._let(f'zext i32 {bit} to i64')}, 32")
+        bit = self._let(f"insertelement {integers} poison, {integer} {bit}, i32 0")
+        bit = self._let(
+            f"shufflevector {integers} {bit}, {integers} poison, {self.types['i32']} zeroinitializer"
+        )
+        flipped = self._let(
+            f"xor {integers} {self._let(f'bitcast {vector} {loaded} to {integers}')}, {bit}"
+        )
+        return self._let(f"bitcast {integers} {flipped} to {vector}")
+
+    def _compute(self, node: int, names: list[str], rolled: bool = False) -> str:
+        graph = self.graph
+        operation, kind, *values = graph.nodes[node]
+        source = graph.nodes[values[0] >> 1][1]
+        vector, listed, is_float = self.types[kind], ", ".join(names), source in FLOATS
+        if operation == "copy":
+            return names[0]
+        if operation == "select":
+            return self._select(vector, *names)
+        if operation in _COMPARISONS:
+            test = (
+                "fcmp " + _COMPARISONS[operation][0]
+                if is_float
+                else "icmp " + _COMPARISONS[operation][1]
+            )
+            return self._let(f"{test} {self.types[source]} {listed}")
+        if operation in ("convert", "bitcast"):
+            cast = operation if operation == "bitcast" else _cast(source, kind)
+            return self._let(f"{cast} {self.types[source]} {listed} to {vector}")
+        if operation in ("max", "min"):
+            # One instruction passes on a NaN in one operand, which is enough beside a constant.
+            constant = [not rolled and graph.number(value) is not None for value in values]
+            if any(constant) or not is_float:
+                bound, other = names if constant[0] else names[::-1]
+                test = ("fcmp o" if is_float else "icmp s") + ("gt" if operation == "max" else "lt")
+                return self._select(
+                    vector, self._let(f"{test} {vector} {bound}, {other}"), bound, other
+                )
+        if operation in _INTRINSICS:
+            function = f"{vector} @llvm.{_INTRINSICS[operation]}.v{self.lanes}f{_BITS[kind]}"
+            self.globals[f"declare {function}({', '.join([vector] * len(names))})"] = None
+            return self._let(f"call {function}({', '.join(f'{vector} {name}' for name in names)})")
+        return self._let(f"{'f' * is_float}{operation} {vector} {listed}")
+
+    def _select(self, vector: str, test: str, yes: str, no: str) -> str:
+        return self._let(f"select {self.types[BOOL]} {test}, {vector} {yes}, {vector} {no}")
+
+
+def _cast(source: str, target: str) -> str:
+    wider = _BITS[target] > _BITS[source]
+    if source in FLOATS:
+        return ("fpext" if wider else "fptrunc") if target in FLOATS else "fptosi"
+    return "sitofp" if target in FLOATS else "sext" if wider else "trunc"

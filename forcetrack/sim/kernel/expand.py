@@ -1,0 +1,199 @@
+"""Walk a jaxpr and build its scalar graph, with control flow that is decided lane by lane."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal
+
+from forcetrack.sim.kernel.elementary import DEFINITIONS
+from forcetrack.sim.kernel.graph import BOOL, Block, Graph, KernelError, Values, type_of
+from forcetrack.sim.kernel.layout import MOVES
+from forcetrack.sim.kernel.rules import RULES, equals
+
+# Primitives that only wrap a jaxpr, and the parameter that holds it.
+_CALLS = {
+    "checkpoint": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "eval_jaxpr": "call_jaxpr",
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+}
+
+
+@functools.lru_cache(maxsize=512)
+def _definition(name: str, avals: tuple[Any, ...], params: tuple[Any, ...]) -> Any:
+    specs = [jax.ShapeDtypeStruct(*aval) for aval in avals]
+    return jax.make_jaxpr(functools.partial(DEFINITIONS[name], **dict(params)))(*specs)
+
+
+class Expander:
+    """Expands jaxprs into one graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.running = graph.one[BOOL]  # True in the lanes that take the current block.
+
+    def expand(self, traced: Any, operands: Sequence[Values]) -> list[Values]:
+        """The results of a jaxpr, closed or not."""
+        jaxpr, known = getattr(traced, "jaxpr", traced), {}
+        for var, array in zip(jaxpr.constvars, getattr(traced, "consts", ()), strict=True):
+            known[var] = self.graph.constants(array, var.aval.dtype)
+        known.update(zip(jaxpr.invars, operands, strict=True))
+
+        def read(var: Any) -> Values:
+            if isinstance(var, Literal):
+                return self.graph.constants(var.val, var.aval.dtype)  # ty: ignore
+            return known[var]
+
+        for eqn in jaxpr.eqns:
+            results = self._equation(eqn, [read(var) for var in eqn.invars])
+            results = results if eqn.primitive.multiple_results else [results]
+            known.update(zip(eqn.outvars, map(np.asarray, results), strict=True))
+        return [read(var) for var in jaxpr.outvars]
+
+    def _equation(self, eqn: JaxprEqn, operands: list[Values]) -> Any:
+        name, params = eqn.primitive.name, eqn.params
+        if name in MOVES:
+            return MOVES[name](*operands, **params)
+        if name in RULES:
+            return RULES[name](self.graph, eqn, *operands)
+        if name in _CALLS:
+            return self.expand(params[_CALLS[name]], operands)
+        if name in DEFINITIONS:
+            avals = tuple((var.aval.shape, var.aval.dtype) for var in eqn.invars)  # ty: ignore
+            return self.expand(_definition(name, avals, tuple(params.items())), operands)[0]
+        if name in ("cond", "scan", "sweep", "while"):
+            return getattr(self, f"_{name}")(eqn, operands)
+        raise KernelError(
+            f"the kernel cannot lower the operation {name!r}; write it with others, or run the "
+            "function under XLA"
+        )
+
+    def _within(self, block: Block, traced: Any, operands: Sequence[Values]) -> list[Values]:
+        outer, self.running = self.running, block.guard
+        results = self.expand(traced, operands)
+        self.running = outer
+        return results
+
+    def _cond(self, eqn: JaxprEqn, operands: list[Values]) -> list[Values]:
+        """A branch is skipped when no lane takes it."""
+        graph, (index, *operands) = self.graph, operands
+        kinds = [type_of(var.aval.dtype) for var in eqn.outvars]  # ty: ignore
+        merged: list[Values] = []
+        for number, branch in enumerate(eqn.params["branches"]):
+            taken = equals(graph, index, eqn.invars[0].aval.dtype, number)  # ty: ignore
+            if taken == graph.one[BOOL]:
+                return self.expand(branch, operands)
+            if taken == graph.zero[BOOL]:
+                continue
+            block = Block(
+                "branch", graph.block, graph.scalar("and", BOOL, self.running, int(taken))
+            )
+            with graph.inside(block):
+                results = self._within(block, branch, operands)
+            results = [self._hand_over(block, values) for values in results]
+            merged = [
+                graph.apply("select", kind, taken, new, old)
+                for kind, new, old in zip(kinds, results, merged or results, strict=True)
+            ]
+        return merged
+
+    def _hand_over(self, block: Block, values: Values) -> Values:
+        graph, handed = self.graph, values.flatten()
+        for place, value in enumerate(handed.tolist()):
+            owner = graph.blocks[value >> 1]
+            if block is owner or (graph.nodes[value >> 1][0] == "cell" and block is owner.parent):
+                handed[place] = cell = graph.append(("cell", graph.nodes[value >> 1][1]), block)
+                block.after[cell] = value
+        return handed.reshape(values.shape)
+
+    def _while(self, eqn: JaxprEqn, operands: list[Values]) -> list[Values]:
+        """A loop runs until every lane is done; a lane that is done keeps its values."""
+        graph, params = self.graph, eqn.params
+        first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        test_consts, body_consts, start = (
+            operands[:first],
+            operands[first:second],
+            operands[second:],
+        )
+
+        def test(running: int, carry: list[Values]) -> Values:
+            (more,) = self.expand(params["cond_jaxpr"], test_consts + carry)
+            return graph.apply("and", BOOL, np.array(running), more)
+
+        block = Block("loop", graph.block)
+        cells = [
+            graph.fresh("cell", type_of(var.aval.dtype), var.aval.shape, block)  # ty: ignore
+            for var in eqn.outvars
+        ]
+        guard = graph.fresh("cell", BOOL, (), block)
+        block.guard = int(guard)
+        block.before = _pairs([*cells, guard], [*start, test(self.running, start)])
+        with graph.inside(block):
+            carry = self._within(block, params["body_jaxpr"], body_consts + cells)
+            block.after = _pairs([*cells, guard], [*carry, test(block.guard, carry)])
+        return cells
+
+    def _scan(self, eqn: JaxprEqn, operands: list[Values]) -> list[Values]:
+        """A scan is unrolled, so its counter is a constant. A sweep is the loop that stays one."""
+        body, length = eqn.params["jaxpr"], eqn.params["length"]
+        sliced = [a.ndim > b.ndim for a, b in zip(operands, body.in_avals, strict=True)]
+        avals: list[Any] = [var.aval for var in eqn.outvars]
+        carried = sum(a.ndim == b.ndim for a, b in zip(avals, body.out_avals, strict=True))
+        fixed = sliced.count(False)
+        consts, carry = operands[: fixed - carried], operands[fixed - carried : fixed]
+        stacks = [np.zeros(aval.shape, np.int64) for aval in avals[carried:]]
+        for index in range(length)[:: -1 if eqn.params["reverse"] else 1]:
+            results = self.expand(body, consts + carry + [x[index, ...] for x in operands[fixed:]])
+            carry = results[:carried]
+            for stack, row in zip(stacks, results[carried:], strict=True):
+                stack[index] = row
+        return carry + stacks
+
+    def _sweep(self, eqn: JaxprEqn, operands: list[Values]) -> list[Values]:
+        """One copy of the body finds its operands through tables, and skips idle items."""
+        graph, count = self.graph, len(operands[0])
+        block = Block("sweep", graph.block, items=count)
+
+        def item(column: list[int]) -> int:
+            if column.count(column[0]) == count:
+                return column[0]
+            return graph.append(("item", graph.nodes[column[0] >> 1][1], *column))
+
+        with graph.inside(block):
+            rows = [
+                np.array([item(c) for c in x.reshape(count, -1).T.tolist()], np.int64).reshape(
+                    x.shape[1:]
+                )
+                for x in operands
+            ]
+            block.guard = graph.scalar("and", BOOL, self.running, int(rows[0]))
+            results = self._within(block, eqn.params["program"].jaxpr, rows)
+        return [
+            self._sum(block, var.aval, values, range(count) if bins is None else bins.index)
+            for var, values, bins in zip(eqn.outvars, results, eqn.params["bins"], strict=True)
+        ]
+
+    def _sum(self, block: Block, aval: Any, values: Values, bins: Sequence[int]) -> Values:
+        graph, kind = self.graph, type_of(aval.dtype)
+        totals = np.full((aval.shape[0], values.size), graph.zero[kind])
+        filled, seen = sorted(set(bins)), {}
+        for place, value in enumerate(values.ravel().tolist()):
+            if value == graph.zero[kind]:
+                continue
+            if value not in seen:
+                seen[value] = cells = graph.fresh("cell", kind, (len(filled),), block)
+                block.before.update(dict.fromkeys(cells.tolist(), graph.zero[kind]))
+                block.sums.append((value, cells[np.searchsorted(filled, bins)].tolist()))
+            totals[filled, place] = seen[value]
+        return totals.reshape(aval.shape)
+
+
+def _pairs(cells: Sequence[Values], values: Sequence[Values]) -> dict[int, int]:
+    flat = [np.concatenate([x.ravel() for x in arrays]).tolist() for arrays in (cells, values)]
+    return dict(zip(*flat, strict=True))

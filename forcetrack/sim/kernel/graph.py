@@ -1,0 +1,230 @@
+"""A program as a graph of scalar operations, simplified while it is built.
+
+A value is an integer: twice the index of its node, plus one if it is negated. An array is a NumPy
+array of values. Zeros, ones, signs and repeats fold away here, which is how the sparsity of a model
+(planar joints, aligned axes, tree-shaped matrices) reaches the machine code.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+Values = np.ndarray
+Node = tuple[Any, ...]  # (operation, type, *operands); a constant holds its number instead
+
+BOOL = "i1"
+DTYPES: dict[str, Any] = {
+    BOOL: np.bool_,
+    "i32": np.int32,
+    "i64": np.int64,
+    "float": np.float32,
+    "double": np.float64,
+}
+FLOATS = ("float", "double")
+_TYPES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
+
+_EVALUATE: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "max": np.maximum,
+    "min": np.minimum,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "roundeven": np.rint,
+    "convert": lambda number: number,
+}
+
+
+class KernelError(NotImplementedError):
+    """The function uses something that the kernel compiler cannot lower."""
+
+
+def type_of(dtype: Any) -> str:
+    """The LLVM name of a NumPy dtype."""
+    if dtype not in _TYPES:
+        raise KernelError(f"the kernel has no {dtype} type; use {', '.join(map(str, _TYPES))}")
+    return _TYPES[dtype]
+
+
+@dataclass(eq=False)
+class Block:
+    """Nodes that run together: the program itself, or the body of a loop, branch or sweep.
+
+    A block hands its results over in cells, which are the only nodes that are written twice.
+    """
+
+    kind: str
+    parent: "Block | None" = None
+    guard: int = -1  # The block runs if (a loop: while) this is true in any lane.
+    before: dict[int, int] = field(default_factory=dict)  # cell -> its value ahead of the block
+    after: dict[int, int] = field(default_factory=dict)  # cell -> its value after each pass
+    sums: list[tuple[int, list[int]]] = field(default_factory=list)  # value, its cell for each item
+    items: int = 0  # the number of passes of a sweep
+
+
+class Graph:
+    """The nodes of one program, each stored once."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.blocks: list[Block] = []  # of each node
+        self.batches: list[int] = []  # Nodes of a batch that do the same thing are independent.
+        self.root = self.block = Block("program")
+        self._batch = 0
+        self._known: dict[Node, int] = {}
+        self._constants: dict[Node, int] = {}
+        self.zero = {kind: self.constant(0, kind) for kind in DTYPES}
+        self.one = {kind: self.constant(1, kind) for kind in DTYPES}
+
+    def append(self, node: Node, block: Block | None = None) -> int:
+        """Add a node that is never merged with an equal one."""
+        self.nodes.append(node)
+        self.blocks.append(block or self.block)
+        self.batches.append(self._batch)
+        return 2 * len(self.nodes) - 2
+
+    def start_batch(self) -> None:
+        self._batch += 1
+
+    def fresh(self, operation: str, kind: str, shape: tuple[int, ...], block: Block) -> Values:
+        """An array of new inputs or cells."""
+        values = [self.append((operation, kind), block) for _ in range(int(np.prod(shape)))]
+        return np.array(values, np.int64).reshape(shape)
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        """Build in a nested block, whose nodes are out of sight once it ends."""
+        outer, count = self.block, len(self._known)
+        self.block = block
+        yield
+        self.block = outer
+        while len(self._known) > count:
+            self._known.popitem()
+
+    def constant(self, number: Any, kind: str) -> int:
+        number = DTYPES[kind](number).item()
+        negative = kind in FLOATS and number < 0
+        node = ("constant", kind, abs(number) if kind in FLOATS else number)
+        if node not in self._constants:
+            self._constants[node] = self.append(node, self.root)
+        return self._constants[node] + negative
+
+    def constants(self, array: Any, dtype: Any) -> Values:
+        numbers, where = np.unique(np.asarray(array), return_inverse=True)
+        values = [self.constant(number, type_of(dtype)) for number in numbers]
+        return np.array(values, np.int64)[where].reshape(np.shape(array))
+
+    def number(self, value: int) -> Any:
+        """The number that a value is known to hold, or None."""
+        node = self.nodes[value >> 1]
+        if node[0] != "constant":
+            return None
+        return -node[2] if value & 1 else node[2]
+
+    def apply(self, operation: str, kind: str, *operands: Values) -> Values:
+        """Apply an operation to each element. `kind` is the type of the result."""
+        self.start_batch()
+        if len({operand.shape for operand in operands}) > 1:
+            operands = tuple(np.broadcast_arrays(*operands))
+        if operation not in ("add", "mul") or operands[0].size < 32:
+            return self._map(operation, kind, operands)
+        first, second = operands  # Large arrays are mostly zeros, which NumPy skips faster.
+        zero = self.zero[kind]
+        if operation == "add":
+            result = np.where(first == zero, second, first)
+        else:
+            result = np.full(first.shape, zero)
+        rest = (first != zero) & (second != zero)
+        result[rest] = self._map(operation, kind, (first[rest], second[rest]))
+        return result
+
+    def negate(self, kind: str, operand: Values) -> Values:
+        if kind in FLOATS:
+            return np.asarray(operand ^ (operand != self.zero[kind]))
+        return self.apply("sub", kind, np.array(self.zero[kind]), operand)
+
+    def _map(self, operation: str, kind: str, operands: tuple[Values, ...]) -> Values:
+        rows = zip(*(operand.ravel().tolist() for operand in operands), strict=True)
+        if kind in FLOATS and operation in ("add", "mul"):
+            build = self._add if operation == "add" else self._multiply
+            values = [build(kind, *row) for row in rows]
+        else:
+            values = [self.scalar(operation, kind, *row) for row in rows]
+        return np.array(values, np.int64).reshape(operands[0].shape)
+
+    def scalar(self, operation: str, kind: str, *operands: int) -> int:
+        """The value of one operation on scalars."""
+        if operation == "select":
+            return self._select(kind, *operands)
+        numbers = [self.number(operand) for operand in operands]
+        if None not in numbers and operation in _EVALUATE:
+            with np.errstate(all="ignore"):
+                return self.constant(_EVALUATE[operation](*numbers), kind)
+        first, last = operands[0], operands[-1]
+        if operation == "div" and (numbers[0] == 0 or numbers[1] == 1):
+            return first
+        if operation == "abs":
+            operands = (first & ~1,)
+        if kind == BOOL and operation in ("and", "or") and numbers != [None, None]:
+            known, other = (first, last) if numbers[1] is None else (last, first)
+            return other if self.number(known) == (operation == "and") else known
+        if operation in ("and", "or", "max", "min") and first == last:
+            return first
+        return self._intern((operation, kind, *operands))
+
+    def _intern(self, node: Node) -> int:
+        value = self._known.get(node)
+        if value is None:
+            value = self._known[node] = self.append(node)
+        return value
+
+    def _select(self, kind: str, test: int, yes: int, no: int) -> int:
+        if yes == no or test == self.one[BOOL]:
+            return yes
+        if test == self.zero[BOOL]:
+            return no
+        return self._intern(("select", kind, test, yes, no))
+
+    def _multiply(self, kind: str, first: int, second: int) -> int:
+        zero, one = self.zero[kind], self.one[kind]
+        if first == zero or second == zero:
+            return zero
+        sign = (first ^ second) & 1
+        low, high = (first & ~1, second & ~1) if first < second else (second & ~1, first & ~1)
+        if low == one:
+            return high | sign
+        if self.nodes[high >> 1][0] == "constant" == self.nodes[low >> 1][0]:
+            return self.scalar("mul", kind, first, second)
+        return self._intern(("mul", kind, low, high)) | sign
+
+    def _add(self, kind: str, first: int, second: int) -> int:
+        """Products fuse here and not in LLVM, so a sum rounds alike in every kernel that has it."""
+        zero = self.zero[kind]
+        if first == zero:
+            return second
+        if second == zero:
+            return first
+        if first == second ^ 1:
+            return zero
+        left, right = self.nodes[first >> 1], self.nodes[second >> 1]
+        if right[0] == "mul":
+            return self._intern(("fma", kind, *right[2:], first ^ (second & 1))) | (second & 1)
+        if left[0] == "mul":
+            return self._intern(("fma", kind, *left[2:], second ^ (first & 1))) | (first & 1)
+        if left[0] == "constant" == right[0]:
+            return self.scalar("add", kind, first, second)
+        low, high = (first, second) if first < second else (second, first)
+        return self._intern(("add", kind, low & ~1, high ^ (low & 1))) | (low & 1)

@@ -1,0 +1,238 @@
+"""Put the live nodes of a graph in order, and give a workspace slot to each value that needs one.
+
+The order is cut into pieces that LLVM compiles one by one, so compile time grows in step with the
+program. Within a piece values stay in registers; between pieces they sit in the workspace.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from forcetrack.sim.kernel.graph import Block, Graph
+
+PIECE = 600  # [operations] Longer pieces store fewer values, and compile slower per operation.
+STRAIGHT_LIMIT = (
+    70_000  # [operations] Past this, batches become loops: slower, but free to compile.
+)
+SHORTEST_ROLL = 12  # [operations] A loop over fewer is no shorter than straight code.
+ALWAYS_ROLL = 512  # [operations] A batch this large would only thrash the instruction cache.
+
+
+@dataclass
+class Piece:
+    """Straight code, a batch rolled into a loop, or the opening, test or closing of a block."""
+
+    kind: str
+    nodes: list[int] = field(default_factory=list)
+    block: Block | None = None
+
+
+@dataclass
+class Schedule:
+    pieces: list[Piece]
+    slots: dict[int, int]  # node -> slot
+    pool: list[int]  # Constants that tables point to, in the slots after the inputs and outputs.
+    size: int  # [slots]
+
+
+def operands(graph: Graph, node: int) -> Sequence[int]:
+    """The values that a node reads."""
+    entry = graph.nodes[node]
+    return () if entry[0] == "constant" else entry[2:]
+
+
+def schedule(graph: Graph, inputs: list[int], outputs: list[int]) -> Schedule:
+    """Inputs take the first slots, and outputs the next."""
+    order = _Order(graph, outputs)
+    results = order.assign(graph.root, dict(enumerate(outputs)), is_cell=False)
+    fixed = [value >> 1 for value in inputs] + results
+    return _allocate(graph, order.pieces(graph.root), order.homes, fixed)
+
+
+def _live_nodes(graph: Graph, outputs: list[int]) -> set[int]:
+    feeds: dict[int, list[int]] = defaultdict(list)
+    for block in set(graph.blocks):
+        for value, cells in block.sums:
+            for cell in set(cells):
+                feeds[cell].append(value)
+        for cell, value in (*block.before.items(), *block.after.items()):
+            feeds[cell] += [value, block.guard]
+    live, stack = set(), list(outputs)
+    while stack:
+        node = stack.pop() >> 1
+        if node not in live:
+            live.add(node)
+            stack += feeds[2 * node] if graph.nodes[node][0] == "cell" else operands(graph, node)
+    return live
+
+
+class _Order:
+    """Orders nodes depth first, which keeps few values waiting."""
+
+    def __init__(self, graph: Graph, outputs: list[int]) -> None:
+        self.graph, self.live = graph, _live_nodes(graph, outputs)
+        self.homes: dict[int, int] = {}  # node -> the cell that it overwrites
+        self.placed = {n for n in self.live if graph.nodes[n][0] in ("constant", "input")}
+        self.steps: dict[Block, list[int | Piece | Block]] = defaultdict(list)
+        self.opened: set[Block] = set()
+        batches = defaultdict(list)
+        for node in sorted(self.live - self.placed):
+            if graph.nodes[node][0] not in ("cell", "item"):
+                batches[graph.batches[node], self._signature(node)].append(node)
+        self.shortest = _shortest_roll([len(batch) for batch in batches.values()])
+        self.rolls = {n: b for b in batches.values() if len(b) >= self.shortest for n in b}
+
+    def _signature(self, node: int) -> tuple[object, ...]:
+        operation, kind, first, *_ = self.graph.nodes[node]
+        return operation, kind, self.graph.nodes[first >> 1][1], self.graph.blocks[node]
+
+    def demand(self, value: int) -> None:
+        """Place a node after all that it reads."""
+        graph, placed, stack = self.graph, self.placed, [value >> 1]
+        while stack:
+            node = stack.pop()
+            if node < 0:
+                roll = self.rolls.get(~node)
+                self.steps[graph.blocks[~node]].append(Piece("roll", roll) if roll else ~node)
+                placed.update(roll or (~node,))
+            elif node in placed:
+                continue
+            elif graph.nodes[node][0] == "cell":
+                self._open(graph.blocks[node])
+            else:
+                stack.append(~node)
+                members = self.rolls.get(node, (node,))
+                stack += [v >> 1 for member in members for v in reversed(operands(graph, member))]
+
+    def assign(self, block: Block, values: dict[int, int], is_cell: bool = True) -> list[int]:
+        """Copy values into cells or outputs, each as soon as it is known."""
+        graph = self.graph
+        copies = [
+            graph.append(("copy", graph.nodes[value >> 1][1], value), block) >> 1
+            for value in values.values()
+        ]
+        if is_cell:
+            self.homes.update((copy, cell >> 1) for copy, cell in zip(copies, values, strict=True))
+        self._place(copies)
+        return copies
+
+    def _place(self, nodes: list[int]) -> None:
+        if len(nodes) >= max(self.shortest, 128):
+            batches = defaultdict(list)
+            for node in nodes:
+                batches[self._signature(node)].append(node)
+            self.rolls.update((node, batch) for batch in batches.values() for node in batch)
+        for node in nodes:
+            self.demand(2 * node)
+
+    def _open(self, block: Block) -> None:
+        if block in self.opened or block.parent is None:
+            return
+        self.opened.add(block)
+        graph = self.graph
+        before, after = (
+            {cell: value for cell, value in values.items() if cell >> 1 in self.live}
+            for values in (block.before, block.after)
+        )
+        self.demand(block.guard)
+        self.steps[block].append(Piece("test", block=block))
+        if block.kind == "loop":
+            self._update(block, after)
+        else:
+            self.assign(block, after)
+        for value, cells in block.sums:
+            if any(cell >> 1 in self.live for cell in cells):
+                before.update((cell, block.before[cell]) for cell in cells)
+                node = ("accumulate", graph.nodes[value >> 1][1], value, *cells)
+                self.demand(graph.append(node, block))
+        self.assign(block.parent, before)
+        self.steps[block.parent].append(block)
+
+    def _update(self, block: Block, values: dict[int, int]) -> None:
+        """Overwrite the cells of a loop, after the last read of any of them."""
+        graph, writes = self.graph, []
+        for cell, value in values.items():
+            kind = graph.nodes[cell >> 1][1]
+            if value == cell:
+                continue
+            if value & ~1 in values:
+                value = graph.append(("copy", kind, value), block)
+            self.demand(value)
+            writes.append(graph.append(("select", kind, block.guard, value, cell), block) >> 1)
+            self.homes[writes[-1]] = cell >> 1
+        last = [node for node in writes if self.homes[node] == block.guard >> 1]
+        self._place([node for node in writes if node not in last])
+        self._place(last)
+
+    def pieces(self, block: Block) -> list[Piece]:
+        pieces = [Piece("straight")]
+        for step in self.steps[block]:
+            if isinstance(step, Block):
+                pieces += [
+                    Piece("open", block=step),
+                    *self.pieces(step),
+                    Piece("close", block=step),
+                ]
+            elif isinstance(step, Piece):
+                pieces.append(step)
+            elif pieces[-1].kind == "straight" and len(pieces[-1].nodes) < PIECE:
+                pieces[-1].nodes.append(step)
+            else:
+                pieces.append(Piece("straight", [step]))
+        return [piece for piece in pieces if piece.nodes or piece.block]
+
+
+def _shortest_roll(sizes: list[int]) -> int:
+    """The batch size from which rolling brings the straight code under its limit."""
+    straight = 0
+    for size, count in sorted(Counter(sizes).items()):
+        straight += size * count
+        if size >= ALWAYS_ROLL or (straight > STRAIGHT_LIMIT and size >= SHORTEST_ROLL):
+            return size
+    return ALWAYS_ROLL
+
+
+def _allocate(
+    graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: list[int]
+) -> Schedule:
+    """Reuse a slot as soon as its value is dead, to keep the workspace in cache."""
+    closes = {piece.block: index for index, piece in enumerate(pieces) if piece.kind == "close"}
+    born: dict[int, int] = {}
+    dies: dict[int, int] = {}
+    pool: dict[int, None] = {}
+    loops: list[tuple[int, int]] = []
+
+    def use(node: int, index: int) -> None:
+        if node in born:
+            last = next((close for start, close in loops if start > born[node]), index)
+            dies[node] = max(dies.get(node, 0), last)
+
+    for index, piece in enumerate(pieces):
+        if piece.block and piece.kind == "test":
+            use(piece.block.guard >> 1, index)
+        elif piece.block and piece.block.kind != "branch":
+            loops = [*loops, (index, closes[piece.block])] if piece.kind == "open" else loops[:-1]
+        for node in piece.nodes:
+            tabled = piece.kind == "roll" or graph.nodes[node][0] == "item"
+            for value in operands(graph, node):
+                if tabled and graph.nodes[value >> 1][0] == "constant":
+                    pool[value >> 1] = None
+                elif born.get(value >> 1) != index:
+                    use(value >> 1, index)
+            born.setdefault(homes.get(node, node), index)
+            if node in homes:
+                use(homes[node], index)
+
+    slots = {node: slot for slot, node in enumerate([*fixed, *pool])}
+    size, free, freed = len(slots), [], defaultdict(list)
+    for index, piece in enumerate(pieces):
+        for node in piece.nodes:
+            home = homes.get(node, node)
+            if home in dies and home not in slots:
+                slots[home] = free.pop() if free else size
+                size = max(size, slots[home] + 1)
+                freed[dies[home]].append(slots[home])
+            if node in homes:
+                slots[node] = slots[home]
+        free += freed.pop(index, ())
+    return Schedule(pieces, slots, list(pool), size)
