@@ -146,18 +146,20 @@ def push_forward(
 def pull_back(
     program: Program, cotangents: Sequence[Any], operands: Sequence[Any], bind: Any
 ) -> list[Any]:
-    """Transpose a tangent program; `bind(program, known operands, seeds by output)` maps its adjoint."""
-    if program.origin is None:
-        raise NotImplementedError(
-            "reverse mode cannot be applied to a derivative of a kernel; put forward mode outside, "
-            "as jax.hessian does"
-        )
-    origin, moved = program.origin
-    known = len(operands) - len(moved)
-    linear = [i for i in range(known, len(operands)) if ad.is_undefined_primal(operands[i])]
+    """Transpose a primitive that maps a program which is linear in its undefined operands.
+
+    `bind(program, known operands, seeds by output)` maps an adjoint.
+    """
+    linear = tuple(i for i, operand in enumerate(operands) if ad.is_undefined_primal(operand))
     seeds = {i: seed for i, seed in enumerate(cotangents) if not isinstance(seed, ad.Zero)}
     if not seeds:
         return [None] * len(operands)
-    wanted, seeded = tuple(moved[i - known] for i in linear), tuple(origin.smooth[i] for i in seeds)
-    results = bind(origin.adjoint(wanted, seeded), operands[:known], seeds)
-    return substitute([None] * len(operands), linear, results)
+    if program.origin is None:
+        zeros = [ad.zeros_like_aval(operands[i].aval) for i in linear]
+        adjoint, known = program.adjoint(linear, tuple(seeds)), substitute(operands, linear, zeros)
+    else:
+        origin, moved = program.origin
+        known = operands[: len(operands) - len(moved)]
+        wanted = tuple(moved[i - len(known)] for i in linear)
+        adjoint = origin.adjoint(wanted, tuple(origin.smooth[i] for i in seeds))
+    return substitute([None] * len(operands), linear, bind(adjoint, known, seeds))

@@ -146,7 +146,7 @@ def _addresses(graph: Graph, eqn: JaxprEqn, indices: Values, pieces: Any) -> np.
 def _gather(graph: Graph, eqn: JaxprEqn, operand: Values, indices: Values) -> Values:
     places = _addresses(graph, eqn, indices, _result(eqn).shape)
     fill = graph.constant(eqn.params["fill_value"] or 0, _kind(eqn))
-    return np.append(operand, fill)[places]
+    return np.concatenate([operand.ravel(), [fill]])[places]
 
 
 def _scatter(operation: str | None, graph: Graph, eqn: JaxprEqn, *operands: Values) -> Values:

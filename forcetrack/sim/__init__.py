@@ -1,0 +1,22 @@
+"""Differentiable rigid bodies in contact."""
+
+from forcetrack.sim import pipeline
+from forcetrack.sim.errors import InputError, SceneError
+from forcetrack.sim.loading import load, loads
+from forcetrack.sim.record import Record
+from forcetrack.sim.rollouts import rollout
+from forcetrack.sim.state import Health, State
+from forcetrack.sim.system import System
+
+__all__ = [
+    "Health",
+    "InputError",
+    "Record",
+    "SceneError",
+    "State",
+    "System",
+    "load",
+    "loads",
+    "pipeline",
+    "rollout",
+]

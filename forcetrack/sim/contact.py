@@ -1,0 +1,240 @@
+"""The law of one contact point: a rigid or compliant normal force, and Coulomb friction.
+
+A point's impulse and velocity have three parts, or six with torsional and rolling friction: the
+linear ones, then the angular ones. The impulse acts on the second body.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.lax import stop_gradient
+from jaxtyping import Float
+
+from forcetrack.sim import laws, spatial
+from forcetrack.sim.collision import Contacts
+from forcetrack.sim.laws import Clock
+from forcetrack.sim.spatial import clamp, divide, dot, positive
+
+_TRIAL = 0.4  # The share of a point's inertia with which a trial impulse answers a speed.
+
+
+class Material(NamedTuple):
+    friction: Float[Array, "3"]
+    restitution: Array
+    stiffness: Array
+    damping: Array
+
+
+class Point(NamedTuple):
+    """The normal impulse is `offset - slope * change`, plus that of a spring that is resolved."""
+
+    arms: Float[Array, "2 3"]
+    normal: Float[Array, "3"]
+    velocity: Float[Array, " part"]  # of the second body against the first, before the pass
+    offset: Array
+    slope: Array
+    elastic: Array  # [N s/m] stiffness times the length of the pass
+    viscous: Array  # [N s/m]
+    depth: Array  # [m] at the start of the pass
+    sinking: Array  # [m] during the pass, if the velocity stayed
+    friction: Float[Array, " cone"]
+    inertia: Array  # [kg] Roughly what a push along the normal moves.
+    friction_inertia: Float[Array, " cone"]
+
+
+def jacobians(arms: Array, parts: int) -> Float[Array, "2 part 6"]:
+    """From the twists of the two bodies to the velocity of the second against the first."""
+    unit = jnp.broadcast_to(jnp.eye(3, dtype=arms.dtype), (2, 3, 3))
+    rows = jnp.block([[-spatial.skew(arms), unit], [unit, jnp.zeros_like(unit)]])
+    return np.array([-1, 1])[:, None, None].astype(arms.dtype) * rows[:, :parts]
+
+
+def velocity(arms: Array, twists: Array, parts: int = 3) -> Array:
+    return spatial.apply(jacobians(arms, parts), twists).sum(0)
+
+
+def _allowance(contact: Contacts) -> Array:
+    """The gap along the tangent that a curved surface offers a point that is passing it.
+
+    Without it, a ball would trip on the edge of a level seam.
+    """
+    bend = 1.1 * positive(contact.bend)  # With a tenth to spare, as a seam is grazed exactly.
+    when = stop_gradient(jnp.sqrt(clamp(divide(contact.gap, bend, bend > 1e-12), 1 / 16, 1.0)))
+    curved = jnp.where(contact.gap > 0, contact.gap / when, contact.gap) + when * bend
+    return jnp.where(bend > 1e-12, curved + jnp.minimum(4 * contact.noise, 100 * bend), contact.gap)
+
+
+def touching(contact: Contacts, speed: Array, clock: Clock) -> Array:
+    """Whether a point is close enough to take part in an impact now."""
+    return contact.gap < 3 * contact.noise + 2e-4 * abs(speed) * clock.horizon
+
+
+def _inertias(contact: Contacts, mobility: Array, parts: int) -> tuple[Array, Array, Array]:
+    """What the normal and each kind of friction move, and whether the gap can be changed at all."""
+    rows = jacobians(contact.arms, parts)
+    response = (rows @ mobility @ rows.mT).sum(0)
+    normal, cones = _cones(contact.normal, parts)
+    along = normal @ response @ normal
+    linear, angular = jnp.trace(response[:3, :3]), jnp.trace(response[3:, 3:])
+    inertias = [
+        1 / (jnp.sum(cone * response) + 1e-3 * total + 1e-9)
+        for cone, total in zip(cones, (linear, angular, angular), strict=False)
+    ]
+    return 1 / (along + 1e-4 * linear + 1e-9), jnp.stack(inertias), along > 1e-7 * linear
+
+
+def prepare(
+    contact: Contacts,
+    material: Material,
+    twists: Array,
+    mobility: Array,
+    loaded: Array,
+    clock: Clock,
+    parts: int,
+) -> Point:
+    before = velocity(contact.arms, twists, parts)
+    speed, step = dot(contact.normal, before[:3]), clock.length
+
+    inertia, friction_inertia, movable = _inertias(stop_gradient(contact), mobility, parts)
+
+    lowest, slope = laws.stop(_allowance(contact), contact.noise, inertia, clock)
+    hit, fast = touching(contact, speed, clock), speed < -laws.SETTLE_SPEED
+    rebound = jnp.where(hit, jnp.where(fast, -material.restitution * speed, 0.0), -positive(-speed))
+    joins = ~clock.impact | hit | loaded | (contact.gap < laws.SETTLE_GAP)
+    slope = jnp.where(joins & movable, slope, 0.0)
+    offset = slope * (jnp.where(clock.impact, rebound, lowest) - speed)
+
+    # A compliant point turns from the rule that keeps energy to backward Euler as it gets stiff.
+    stiffness, damping, depth = material.stiffness, material.damping, -contact.gap
+    stiff = laws.unresolved(step * (stiffness * step + damping) / inertia)
+    ahead = stiffness * step + damping
+    push = stiff * (ahead * (depth - clock.horizon * speed) - damping * positive(depth))
+    compliant, resolved = stiffness > 0, jnp.where(stiffness > 0, 1 - stiff, 0.0)
+    return Point(
+        arms=contact.arms,
+        normal=contact.normal,
+        velocity=before,
+        offset=jnp.where(compliant, push, offset),
+        slope=jnp.where(compliant, stiff * ahead * clock.horizon, slope),
+        elastic=resolved * stiffness * step,
+        viscous=resolved * damping,
+        depth=depth + step / 2 * speed,
+        sinking=-step * speed,
+        friction=material.friction[: len(friction_inertia)],
+        inertia=inertia,
+        friction_inertia=friction_inertia,
+    )
+
+
+def _normal_impulse(point: Point, change: Array, step: Array) -> tuple[Array, Array]:
+    """The impulse at a change of normal speed, before it is cut off at zero, and how fast it falls.
+
+    A resolved spring gives its mean force over the depths that the pass goes through. Its work then
+    equals the energy that it stores, wherever in the pass the contact begins or ends.
+    """
+    start, end = point.depth, point.depth + point.sinking - step / 2 * change
+    crosses = (start > 0) != (end > 0)
+    share = jnp.where(
+        crosses, divide(positive(end) - positive(start), end - start, crosses), end > 0
+    )
+    mean = share * (positive(start) + positive(end)) / 2
+    resolved = point.elastic * mean + point.viscous * (positive(end) - positive(start))
+    rate = jnp.where(
+        end > 0,
+        point.elastic * share * (1 - share / 2) + point.viscous,
+        point.elastic * share**2 / 2,
+    )
+    linear = point.offset - point.slope * change
+    cut = (point.elastic > 0) & (linear < 0)
+    return resolved + jnp.where(cut, 0.0, linear), stop_gradient(
+        step / 2 * rate + jnp.where(cut, 0.0, point.slope)
+    )
+
+
+class Model(NamedTuple):
+    """Newton's model of a point: next impulse = impulse - slope @ further change of velocity."""
+
+    impulse: Float[Array, " part"]
+    slope: Float[Array, "part part"]
+    trial: Float[
+        Array, " part"
+    ]  # the impulse that the law asks for; equal to the last at a solution
+
+
+def _cones(normal: Array, parts: int) -> tuple[Array, list[Array]]:
+    """The normal among all parts, and the projection onto each kind of friction."""
+    along = jnp.outer(normal, normal)
+    across = jnp.eye(3, dtype=along.dtype) - along
+    if parts == 3:
+        return normal, [across]
+    linear, angular = ((0, 3), (0, 3)), ((3, 0), (3, 0))
+    return jnp.pad(normal, (0, 3)), [
+        jnp.pad(across, linear),
+        jnp.pad(along, angular),
+        jnp.pad(across, angular),
+    ]
+
+
+def linearize(
+    point: Point, active: Array, impulse: Array, change: Array, step: Array, give: Array
+) -> Model:
+    """Decide between apart, stuck and sliding from a trial impulse, and model that state.
+
+    `give` softens each constraint about its present impulse. That keeps the linear system solvable
+    in float32 and with redundant points, and has no effect on the solution.
+    """
+    normal, cones = _cones(point.normal, len(impulse))
+    load, inertia = dot(normal, impulse), point.inertia
+    wanted, slope = _normal_impulse(point, dot(normal, change), step)
+    trial_load = load + (wanted - load) * _TRIAL * inertia / (_TRIAL * inertia + slope)
+    trust = inertia / (inertia + give * slope)
+    load, slope = load + trust * (wanted - load), trust * slope
+
+    after, leak = point.velocity + change, laws.softness(change.dtype)
+    # A point that could stick only by pulling should slide next, and not part.
+    drag, friction = _TRIAL * point.friction_inertia[0] * (cones[0] @ after), point.friction[0]
+    shear = spatial.norm(cones[0] @ impulse - drag) - spatial.norm(drag)
+    shear -= friction * positive(-dot(normal, impulse))
+    trial_load = jnp.maximum(trial_load, (trial_load + friction * shear) / (1 + friction**2))
+    model = Model(load * normal, slope * jnp.outer(normal, normal), trial_load * normal)
+    for cone, friction, inertia in zip(cones, point.friction, point.friction_inertia, strict=True):
+        force, slip = cone @ impulse, cone @ after
+        trial = force - _TRIAL * (inertia * slip + leak * force)
+        heading, size = spatial.direction(stop_gradient(trial))
+        limit = stop_gradient(friction * trial_load)
+        sticks = size < limit
+        grip = inertia / (give + leak)
+        steer = _TRIAL * inertia * divide(limit, size - limit + give * limit, ~sticks & (limit > 0))
+        heading = cone @ heading
+        sliding = Model(
+            friction * load * heading - steer * (slip - dot(heading, slip) * heading),
+            jnp.outer(friction * slope * heading, normal)
+            + steer * (cone - jnp.outer(heading, heading)),
+            jnp.minimum(limit, size) * heading,
+        )
+        stuck = Model(force * give / (give + leak) - grip * slip, grip * cone, sliding.trial)
+        model = Model(
+            *(x + jnp.where(sticks, a, b) for x, a, b in zip(model, stuck, sliding, strict=True))
+        )
+    return Model(*(jnp.where(active & (trial_load > 0), x, 0.0) for x in model))
+
+
+def admissible(point: Point, impulse: Array) -> Array:
+    """The nearest impulse that pushes and lies inside the friction cones."""
+    normal, cones = _cones(point.normal, len(impulse))
+    load = positive(dot(normal, impulse))
+    total = load * normal
+    for cone, friction in zip(cones, point.friction, strict=True):
+        heading, size = spatial.direction(cone @ impulse)
+        total += jnp.minimum(size, friction * load) * heading
+    return total
+
+
+def misses(point: Point, impulse: Array, trial: Array, squared_tolerance: Array) -> Array:
+    """Whether the distance from the law is large beside the impulse, or beside a very small one."""
+    inertias = jnp.stack([point.inertia, point.friction_inertia[-1]])
+    weights = 1 / jnp.repeat(inertias, 3)[: len(impulse)]
+    size = dot(impulse**2, weights) + point.inertia * laws.SETTLE_SPEED**2
+    return dot((trial - impulse) ** 2, weights) > squared_tolerance * size

@@ -1,0 +1,81 @@
+"""The mass matrix, and the forces of gravity and of motion."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from forcetrack.sim import kinematics, spatial
+from forcetrack.sim.kinematics import Poses
+from forcetrack.sim.parameters import Parameters
+from forcetrack.sim.spatial import apply, cross, halves, join, select
+from forcetrack.sim.topology import Table, Topology
+
+
+class Inertias(NamedTuple):
+    """About the origin of each body's tree, in the world's axes."""
+
+    mass: Float[Array, "body 1"]
+    moment: Float[Array, "body 3"]  # [kg m] mass times centre of mass
+    rotational: Float[Array, "body 3 3"]
+
+    def times(self, twist: Array) -> Array:
+        angular, linear = halves(twist)
+        torque = apply(self.rotational, angular) + cross(self.moment, linear)
+        return join(torque, self.mass * linear - cross(self.moment, angular))
+
+
+def _mirror(matrices: Array) -> Array:
+    """Symmetric matrices from their lower triangles, so that the upper ones are never computed."""
+    lower = np.tri(matrices.shape[-1], dtype=bool).reshape(
+        (1,) * (matrices.ndim - 2) + matrices.shape[-2:]
+    )
+    return jnp.where(lower, matrices, matrices.mT)
+
+
+def inertias(parameters: Parameters, poses: Poses) -> Inertias:
+    mass, centre = (
+        parameters.body_mass[:, None],
+        poses.pos + apply(poses.rotation, parameters.body_com),
+    )
+    central = poses.rotation @ parameters.body_inertia @ poses.rotation.mT
+    offset = spatial.skew(mass * centre) @ spatial.skew(centre)
+    return Inertias(mass, mass * centre, _mirror(central - offset))
+
+
+def carried_by(topology: Topology) -> Table:
+    """(dof, dof) true where the second is the first or comes before it on the way to the root."""
+    return np.tril(topology.tree.body_dofs[topology.dof_body]).astype(bool)
+
+
+def mass_matrix(
+    topology: Topology, parameters: Parameters, poses: Poses, bodies: Inertias
+) -> Array:
+    composite = Inertias(
+        *(select(kinematics.subtree_sums(topology, x), topology.dof_body) for x in bodies)
+    )
+    lower = jnp.where(carried_by(topology), composite.times(poses.axes) @ poses.axes.T, 0.0)
+    return _mirror(lower) + jnp.diag(parameters.dof_armature)
+
+
+def bias_forces(
+    topology: Topology, parameters: Parameters, poses: Poses, bodies: Inertias, qd: Array
+) -> Float[Array, " dof"]:
+    """What the joints must supply for no acceleration, gravity compensation included."""
+    tree, motions = topology.tree, poses.axes * qd[:, None]
+    (spin, drift), (angular, linear) = halves(tree.dof_before @ motions), halves(motions)
+    rates = join(cross(spin, angular), cross(spin, linear) + cross(drift, angular))
+    lift = -tree.gravity_scale[:, None] * parameters.gravity[None]
+    acceleration = tree.body_dofs @ rates + join(jnp.zeros_like(lift), lift)
+    twist = tree.body_dofs @ motions
+    (spin, drift), (turning, momentum) = halves(twist), halves(bodies.times(twist))
+    carried = join(cross(spin, turning) + cross(drift, momentum), cross(spin, momentum))
+    return kinematics.joint_forces(topology, poses.axes, bodies.times(acceleration) + carried)
+
+
+def mobilities(topology: Topology, poses: Poses, diagonal: Array) -> Float[Array, "body 6 6"]:
+    """Roughly the twist with which each body answers an impulse. It only scales the solver."""
+    each = _mirror((poses.axes / diagonal[:, None])[:, :, None] * poses.axes[:, None])
+    return jnp.tensordot(topology.tree.body_dofs, each, 1)

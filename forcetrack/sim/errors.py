@@ -1,0 +1,64 @@
+"""Errors that a user can fix, and the checks that raise them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from forcetrack.errors import UserError
+
+
+class SceneError(UserError):
+    """The model cannot be simulated, or does not have what was asked of it."""
+
+
+class InputError(UserError):
+    """A state, action or parameter has the wrong shape or value."""
+
+
+def as_array(
+    name: str, value: Any, shape: tuple[int, ...] | None = None, dtype: Any = float
+) -> Array:
+    """A float array from anything array-like, which must be finite unless it is a tracer."""
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    if not traced and not isinstance(value, jax.Array):
+        try:
+            value = np.array(np.asarray(value), np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must be an array of numbers: {error}") from None
+        if not np.isfinite(value).all():
+            raise InputError(f"{name} must be finite, but holds {value[~np.isfinite(value)][0]}")
+    array = jnp.asarray(value, jax.dtypes.canonicalize_dtype(dtype))
+    if shape is None or array.shape == shape:
+        return array
+    if array.shape == () and shape == (1,):
+        return array[None]
+    raise InputError(f"{name} has shape {array.shape}, but this scene needs {shape}")
+
+
+def bounded(
+    name: str,
+    value: Any,
+    shape: tuple[int, ...] = (),
+    *,
+    positive: bool = False,
+    most: float = np.inf,
+) -> Array:
+    """A parameter that may not be negative. A tracer's value cannot be checked."""
+    array = as_array(name, value, shape)
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        known = np.asarray(value)
+        if not (
+            np.isfinite(known) & (known > 0 if positive else known >= 0) & (known <= most)
+        ).all():
+            wanted = (
+                "positive"
+                if positive
+                else "zero or more"
+                if most == np.inf
+                else f"from 0 to {most}"
+            )
+            raise InputError(f"{name} must be {wanted}, not {known}")
+    return array

@@ -1,0 +1,162 @@
+"""`init` and `step`, as in Brax's pipelines."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from forcetrack.sim import advance, engines, kernel, kinematics
+from forcetrack.sim.advance import Gains, Given
+from forcetrack.sim.errors import InputError, as_array
+from forcetrack.sim.loading import as_system
+from forcetrack.sim.state import Motion, PairForces, State, Transform
+from forcetrack.sim.system import System
+from forcetrack.sim.topology import Topology
+
+
+def init(system: Any, q: Any = None, qd: Any = None) -> State:
+    """The state at a pose and velocity, by default the scene's start pose at rest."""
+    system = as_system(system)
+    q = as_array("q", system.init_q if q is None else q, (system.nq,))
+    qd = as_array("qd", np.zeros(system.nv) if qd is None else qd, (system.nv,))
+    if not isinstance(q, jax.core.Tracer):
+        joints, places, _ = kinematics.rotary_places(system.topology.joints)
+        for joint in joints[~np.asarray(q)[places].any(1)]:
+            name = system.source.names["joint"][joint]
+            raise InputError(
+                f"q holds a zero quaternion for joint {name!r}; no rotation is (1, 0, 0, 0)"
+            )
+    return _init(system, q, qd)
+
+
+def step(system: Any, state: State, act: Any = None, mocap: Any = None) -> State:
+    """Advance by one time step.
+
+    `act` is MuJoCo's `ctrl`. `mocap` holds the position and quaternion that each mocap body reaches
+    by the end of the step; it moves there at a steady pace, and drags what it touches.
+    """
+    system, dtype = as_system(system), state.qdd.dtype
+    act = as_array("act", np.zeros(system.nu) if act is None else act, (system.nu,), dtype)
+    if mocap is not None:
+        mocap = as_array("mocap", mocap, system.init_mocap.shape, dtype)
+    if type(state.q) is not type(state.qdd) or type(state.qd) is not type(state.qdd):
+        state = state.replace(q=as_array("state.q", state.q), qd=as_array("state.qd", state.qd))
+    return _step(system, state, act, mocap)
+
+
+def blank_state(topology: Topology, dtype: Any) -> State:
+    """A state of the right shapes, in NumPy."""
+    bodies, pairs = len(topology.tree.subtree) - 1, len(topology.pairs.geoms)
+    unknowns = advance.unknowns(topology, dtype)
+
+    def zeros(*shape: int) -> Any:
+        return np.zeros(shape, dtype)
+
+    return State(
+        q=zeros(topology.nq),
+        qd=zeros(topology.nv),
+        qdd=zeros(topology.nv),
+        activation=zeros(len(topology.actuators.filtered)),
+        mocap=zeros(len(topology.tree.mocap_body), 7),
+        x=Transform(zeros(bodies, 3), zeros(bodies, 4)),
+        xd=Motion(zeros(bodies, 3), zeros(bodies, 3)),
+        qf_constraint=zeros(topology.nv),
+        pairs=PairForces(zeros(pairs, 3), zeros(pairs, 3), zeros(pairs), zeros(pairs, 3)),
+        gap=zeros(pairs),
+        warm_start=zeros(unknowns.rows.size + unknowns.points.size),
+        time=zeros(),
+        steps=zeros().astype(np.int32),
+        health=zeros().astype(np.int32),
+    )
+
+
+def _cast(tree: Any, dtype: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree)
+
+
+def _key(topology: Topology, name: str, arguments: Any) -> str:
+    structure, x64 = jax.tree.structure(arguments), jax.config.read("jax_enable_x64")
+    return (
+        f"{name} {kernel.source_digest(Path(__file__).parent)} {topology.digest} {structure} {x64}"
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _describer(topology: Topology, key: str, native: bool, dtype: Any) -> Any:
+    blank = blank_state(topology, dtype)
+    results = blank.q, blank.x, blank.xd, blank.gap
+    return kernel.compiled(functools.partial(advance.describe, topology), native, (key, results))
+
+
+def _described(system: System, state: State) -> State:
+    """With q normalised, and the poses, velocities and gaps that follow from q and qd."""
+    dtype = state.qdd.dtype
+    arguments = _cast((system.parameters, state.q, state.qd, state.mocap), dtype)
+    key = _key(system.topology, f"describe {dtype}", arguments)
+    q, x, xd, gap = _describer(system.topology, key, system.engine != "xla", dtype)(*arguments)
+    return state.replace(q=q, x=x, xd=xd, gap=gap)
+
+
+@jax.jit
+def _init(system: System, q: Array, qd: Array) -> State:
+    state = blank_state(system.topology, q.dtype).replace(
+        q=q, qd=qd, mocap=_cast(system.init_mocap, q.dtype)
+    )
+    return kernel.vary_alike(_described(system, jax.tree.map(jnp.asarray, state)))
+
+
+@functools.lru_cache(maxsize=64)
+def _loop(topology: Topology, key: str, structure: Any, shapes: tuple[Any, ...]) -> kernel.Loop:
+    given = structure.unflatten(shapes)
+    blank = blank_state(topology, given.q.dtype)
+    gains = Gains(*(getattr(blank, name) for name in Gains._fields[:-1]), np.zeros(3, np.int32))
+    found = advance.unknowns(topology, given.q.dtype)
+    return kernel.Loop(
+        advance.start, functools.partial(advance.advance, topology), (given, gains, found), key
+    )
+
+
+def require_fit(system: System, state: State) -> None:
+    """Refuse a state that is not one of this scene."""
+    blank = blank_state(system.topology, state.qdd.dtype)
+    for (path, leaf), wanted in zip(
+        jax.tree.leaves_with_path(state), jax.tree.leaves(blank), strict=True
+    ):
+        if leaf.shape != wanted.shape:
+            raise InputError(
+                f"state{jax.tree_util.keystr(path)} has shape {leaf.shape}, but this scene needs {wanted.shape}; "
+                "make the state with pipeline.init, and use jax.vmap for a batch"
+            )
+    if system.init_q.ndim != 1:
+        raise InputError(f"the system is a batch of {len(system.init_q)}; step it under jax.vmap")
+
+
+@jax.jit
+def _step(system: System, state: State, act: Array, mocap: Array | None) -> State:
+    require_fit(system, state)
+    dtype, steps = state.qdd.dtype, state.steps + 1
+    parameters, q, qd, activation, before = _cast(
+        (system.parameters, state.q, state.qd, state.activation, state.mocap), dtype
+    )
+    goal = before if mocap is None else mocap
+    state = state.replace(
+        q=q, qd=qd, activation=activation, mocap=goal, time=steps * parameters.timestep, steps=steps
+    )
+    if system.engine in engines.FOREIGN:
+        return _described(system, engines.step(system, state, act))
+    given = Given(
+        parameters, q, qd, state.qdd, activation, before, state.warm_start, steps - 1, act, goal
+    )
+    leaves, structure = jax.tree.flatten(given)
+    shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
+    loop = _loop(system.topology, _key(system.topology, "step", given), structure, shapes)
+    gains = loop(given, native=system.engine != "xla")._asdict()
+    gains.update(
+        health=advance.health(gains.pop("failures")),
+        warm_start=jax.lax.stop_gradient(gains["warm_start"]),
+    )
+    return state.replace(**gains)

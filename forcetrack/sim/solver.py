@@ -1,0 +1,288 @@
+"""Solve one pass for the change of velocity and the impulses, by a primal-dual Newton method.
+
+The derivative of the solution comes from the equations that it satisfies, never from the
+iterations that found it.
+"""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from forcetrack.sim import contact, dynamics, kernel, kinematics, laws
+from forcetrack.sim.collision import UNROLLED_POINTS
+from forcetrack.sim.contact import Point
+from forcetrack.sim.kernel import Bins
+from forcetrack.sim.rows import Rows
+from forcetrack.sim.spatial import apply, clamp, dot, select
+from forcetrack.sim.topology import Topology
+
+_LOOSEST = 1e-3  # The relative error that is accepted in float32, and anywhere after
+_PATIENCE = 26  # this many iterations.
+_PLAIN = 5  # Newton iterations before each ramp of damping; most passes end within the first two.
+# (iterations, first give, last give). The last ramp ends damped, so that a failure is a mild one.
+_RAMPS = ((4, 1.0, 0.03), (10, 3.0, 0.02), (24, 10.0, 0.01), (50, 30.0, 0.003), (20, 10.0, 1.0))
+ITERATIONS = sum(_PLAIN + ramp[0] for ramp in _RAMPS)  # Then a world is flagged as not converged.
+
+
+class Problem(NamedTuple):
+    """mass @ change = impulse + what the rows and the points add"""
+
+    mass: Float[Array, "dof dof"]  # with the implicit part of the joints' springs and dampers
+    impulse: Float[Array, " dof"]
+    axes: Float[Array, "dof 6"]
+    rows: Rows
+    points: Point | None
+    active: Bool[Array, " point"]
+    step: Float[Array, ""]  # [s]; zero for an impact
+
+
+class Solution(NamedTuple):
+    change: Float[Array, " dof"]
+    rows: Float[Array, " row"]  # impulses
+    points: Float[Array, "point part"]
+
+
+def _give(dtype: Any) -> float:
+    """One iteration leaves this share of the error; less would lose the masses in rounding."""
+    return 3e-4 if dtype == jnp.float32 else 1e-6
+
+
+def _tolerance(problem: Problem, count: Array) -> Array:
+    """An error in an impact stays for good, while the next step mends any other."""
+    impact, other = (3e-6, _LOOSEST) if problem.step.dtype == jnp.float32 else (1e-9, 1e-7)
+    return jnp.where(count > _PATIENCE, _LOOSEST, jnp.where(problem.step == 0, impact, other))
+
+
+def over_points(
+    topology: Topology, function: Any, active: Array, items: Any, shared: Any, bins: Any
+) -> list[Any]:
+    return kernel.sweep(
+        function, active, items, shared, bins, unroll=len(active) <= UNROLLED_POINTS
+    )
+
+
+def point_bodies(topology: Topology) -> np.ndarray:
+    return topology.pairs.bodies[topology.pairs.point_pair]
+
+
+def point_twists(topology: Topology, axes: Array, qd: Array) -> Float[Array, "point 2 6"]:
+    return select(kinematics.twists(topology, axes, qd), point_bodies(topology))
+
+
+def body_bins(topology: Topology) -> list[Bins]:
+    """Sum over the points of each first body, and of each second."""
+    return [Bins.of(side, len(topology.tree.subtree)) for side in point_bodies(topology).T]
+
+
+def _linearize_rows(rows: Rows, now: Solution, give: Array) -> tuple[Array, Array, Array]:
+    """As `contact.linearize`: the impulse, its slope, and the trial impulse."""
+    wanted = rows.offset - rows.slope * (rows.jacobian @ now.change)
+    inertia, slope = lax.stop_gradient((rows.inertia, rows.slope))
+    trial = now.rows + (wanted - now.rows) * inertia / (inertia + 2 * slope)
+    above, below = trial >= rows.high, trial <= rows.low
+    reverses = ((now.rows <= rows.low) & above) | ((now.rows >= rows.high) & below)
+    free = ~(above | below) | (reverses & (rows.low < rows.high))
+    trust = inertia / (inertia + give * slope)
+    bound = jnp.where(above & below, 0.0, jnp.where(above, rows.high, rows.low))
+    impulse = jnp.where(free, now.rows + trust * (wanted - now.rows), bound)
+    return impulse, jnp.where(free, trust * slope, 0.0), clamp(trial, rows.low, rows.high)
+
+
+@partial(jax.jit, static_argnums=0)
+def _evaluate(topology: Topology, problem: Problem, now: Solution, give: Array) -> Solution:
+    """The modelled impulses, and in place of a change the momentum that they leave unbalanced."""
+    rows = _linearize_rows(problem.rows, now, give)[0]
+    residual = problem.impulse - problem.mass @ now.change + rows @ problem.rows.jacobian
+    if problem.points is None:
+        return Solution(residual, rows, now.points)
+
+    def one(active: Array, item: Any, shared: Any) -> list[Array]:
+        model, jacobians = _model(active, *item, *shared)
+        return [model.impulse, *(model.impulse @ jacobians)]
+
+    items = problem.points, now.points, point_twists(topology, problem.axes, now.change)
+    bins = [None, *body_bins(topology)]
+    points, first, second = over_points(
+        topology, one, problem.active, items, (problem.step, give), bins
+    )
+    return Solution(
+        residual + kinematics.joint_forces(topology, problem.axes, first + second), rows, points
+    )
+
+
+@jax.jit
+def _model(
+    active: Array, point: Point, impulse: Array, twists: Array, step: Array, give: Array
+) -> tuple[contact.Model, Array]:
+    jacobians = contact.jacobians(point.arms, len(impulse))
+    change = apply(jacobians, twists).sum(0)
+    return contact.linearize(point, active, impulse, change, step, give), jacobians
+
+
+@partial(jax.jit, static_argnums=0)
+def _factor(topology: Topology, problem: Problem, now: Solution, give: Array) -> Array:
+    """LU factors of Newton's matrix, which friction makes unsymmetric, with the dofs reversed.
+
+    Eliminating from the leaves to the root fills in none of the zeros of a tree.
+    """
+    jacobian, slope = problem.rows.jacobian, _linearize_rows(problem.rows, now, give)[1]
+    matrix = problem.mass + jacobian.T @ (slope[:, None] * jacobian)
+    if problem.points is not None:
+        matrix += _contact_matrix(topology, problem, now, give)
+    matrix, index = jnp.flip(matrix), np.arange(topology.nv, dtype=np.int32)
+
+    def eliminate(matrix: Array, k: Array) -> tuple[Array, None]:
+        row, column = (lax.dynamic_index_in_dim(matrix, k, axis, keepdims=False) for axis in (0, 1))
+        later, pivot = jnp.asarray(index) > k, lax.dynamic_index_in_dim(row, k, keepdims=False)
+        ratios = jnp.where(later, column * (1 / pivot), 0.0)
+        matrix = lax.dynamic_update_index_in_dim(matrix, jnp.where(later, ratios, column), k, 1)
+        return matrix - jnp.outer(ratios, jnp.where(later, row, 0.0)), None
+
+    return lax.scan(eliminate, matrix, index)[0]
+
+
+def _contact_matrix(topology: Topology, problem: Problem, now: Solution, give: Array) -> Array:
+    """A point stiffens each of its bodies as an inertia would, and couples the two."""
+    axes, count = problem.axes, len(topology.tree.subtree)
+    links, link = np.unique(point_bodies(topology), axis=0, return_inverse=True)
+
+    def one(active: Array, item: Any, shared: Any) -> list[Any]:
+        model, (first, second) = _model(active, *item, *shared)
+        ours, theirs = first.T @ model.slope, second.T @ model.slope
+        return [ours @ first, theirs @ second, (ours @ second, theirs @ first)]
+
+    items = problem.points, now.points, point_twists(topology, axes, now.change)
+    bins = [*body_bins(topology), Bins.of(link.ravel(), len(links))]
+    first, second, across = over_points(
+        topology, one, problem.active, items, (problem.step, give), bins
+    )
+    own = select(kinematics.subtree_sums(topology, first + second), topology.dof_body)
+    carried = dynamics.carried_by(topology)
+    matrix = jnp.where(carried, apply(own.mT, axes) @ axes.T, 0.0)
+    matrix += jnp.where(np.tril(carried, -1).T, axes @ apply(own, axes).T, 0.0)
+
+    (moving,) = np.nonzero(topology.tree.body_dofs.any(1)[links].all(1))
+    if not len(moving):
+        return matrix
+    ones, others = links[moving].T
+    blocks = jnp.zeros((count, count, 6, 6), axes.dtype)
+    blocks = (
+        blocks.at[others, ones]
+        .add(select(across[0], moving))
+        .at[ones, others]
+        .add(select(across[1], moving))
+    )
+    columns = apply(
+        select(kinematics.subtree_sums(topology, blocks), topology.dof_body), axes[:, None]
+    )
+    wrenches = select(kinematics.subtree_sums(topology, columns.swapaxes(0, 1)), topology.dof_body)
+    return matrix + dot(wrenches, axes[:, None])
+
+
+@partial(jax.jit, static_argnums=0)
+def _correct(
+    topology: Topology,
+    problem: Problem,
+    now: Solution,
+    give: Array,
+    factors: Array,
+    modelled: Solution,
+) -> Solution:
+    """The further change that balances momentum, and the impulses at it. Linear in `modelled`."""
+    solve = partial(lax.linalg.triangular_solve, factors, left_side=True)
+    further = jnp.flip(
+        solve(solve(jnp.flip(modelled.change)[:, None], lower=True, unit_diagonal=True))[:, 0]
+    )
+    rows = modelled.rows - _linearize_rows(problem.rows, now, give)[1] * (
+        problem.rows.jacobian @ further
+    )
+    if problem.points is None:
+        return Solution(further, rows, modelled.points)
+
+    def one(active: Array, item: Any, shared: Any) -> list[Array]:
+        model, jacobians = _model(active, *item[1:], *shared)
+        return [model.slope @ apply(jacobians, item[0]).sum(0)]
+
+    twists = [point_twists(topology, problem.axes, qd) for qd in (further, now.change)]
+    items = twists[0], problem.points, now.points, twists[1]
+    (relief,) = over_points(topology, one, problem.active, items, (problem.step, give), [None])
+    return Solution(further, rows, modelled.points - relief)
+
+
+def _misses(
+    topology: Topology, problem: Problem, now: Solution, give: Array, tolerance: Array
+) -> Array:
+    """Whether any row or point is further from its law than the tolerance."""
+    squared, least = tolerance**2, laws.SETTLE_SPEED * problem.rows.inertia
+    errors = _linearize_rows(problem.rows, now, give)[2] - now.rows
+    misses = jnp.any(errors**2 > squared * (now.rows**2 + least**2))
+    if problem.points is None:
+        return misses
+
+    def one(active: Array, item: Any, shared: Any) -> list[Array]:
+        trial = _model(active, *item, *shared[1:])[0].trial
+        return [(active & contact.misses(*item[:2], trial, shared[0])).astype(trial.dtype)]
+
+    items = problem.points, now.points, point_twists(topology, problem.axes, now.change)
+    bins = [Bins.of(np.zeros(len(now.points)), 1)]
+    (count,) = over_points(
+        topology, one, problem.active, items, (squared, problem.step, give), bins
+    )
+    return misses | (count[0] > 0)
+
+
+def _damped_give(count: Array, dtype: Any) -> Array:
+    """Plain Newton can cycle between sticking and sliding, so ever slower ramps of damping follow it."""
+    exponent, start = jnp.asarray(math.log(_give(dtype)), dtype), _PLAIN
+    for length, first, last in _RAMPS:
+        ramp = math.log(first) + (count - start).astype(dtype) * (
+            math.log(last / first) / (length - 1)
+        )
+        exponent = jnp.where((count >= start) & (count < start + length), ramp, exponent)
+        start += length + _PLAIN
+    return jnp.exp(exponent)
+
+
+def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solution, Array]:
+    """The solution, with no derivative, and the number of iterations that it took."""
+    problem, guess = lax.stop_gradient((problem, guess))
+
+    def iterate(loop: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
+        now, count, _ = loop
+        give = _damped_give(count, now.change.dtype)
+        factors = _factor(topology, problem, now, give)
+        new = _correct(
+            topology, problem, now, give, factors, _evaluate(topology, problem, now, give)
+        )
+        new = new._replace(change=now.change + new.change)
+        misses = _misses(topology, problem, new, give, _tolerance(problem, count))
+        return new, count + 1, misses & (count + 1 < ITERATIONS)
+
+    return lax.while_loop(lambda loop: loop[2], iterate, (guess, jnp.int32(0), jnp.array(True)))[:2]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def implicit(topology: Topology, problem: Problem, solution: Solution) -> Solution:
+    """A solution that has been found, with the derivative that the problem gives it."""
+    return solution
+
+
+@implicit.defjvp
+def _implicit_jvp(topology: Topology, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
+    """Newton's iteration for the tangent. A second round takes out what `give` left in the first."""
+    problem, now = primals[0], implicit(topology, *primals)
+    give = jnp.asarray(_give(now.change.dtype), now.change.dtype)
+    correct = partial(_correct, topology, problem, now, give, _factor(topology, problem, now, give))
+    moved = jax.jvp(
+        lambda problem: _evaluate(topology, problem, now, give), (problem,), tangents[:1]
+    )[1]
+    first = correct(moved)
+    left = jax.jvp(lambda now: _evaluate(topology, problem, now, give), (now,), (first,))[1]
+    second = correct(jax.tree.map(jnp.add, moved, left))
+    return now, second._replace(change=first.change + second.change)

@@ -1,0 +1,178 @@
+"""What is fixed about a scene, and so compiled into its kernel: who is joined to and may touch whom.
+
+Body 0 is the world. Arrays here are NumPy, in float64.
+"""
+
+import dataclasses
+import hashlib
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+Table = np.ndarray
+
+
+class Joint(IntEnum):
+    """Numbered as in MuJoCo."""
+
+    FREE = 0
+    BALL = 1
+    SLIDE = 2
+    HINGE = 3
+
+
+class Shape(IntEnum):
+    """Numbered as in MuJoCo."""
+
+    PLANE = 0
+    HEIGHT_FIELD = 1
+    SPHERE = 2
+    CAPSULE = 3
+    ELLIPSOID = 4
+    CYLINDER = 5
+    BOX = 6
+    MESH = 7
+    SDF = 8
+
+
+class Placements(NamedTuple):
+    """Where things sit on their bodies. Fixed values fold into the kernel, zeros and all."""
+
+    body_pos: Any  # [m] in the parent; zero for a free or mocap body
+    body_quat: Any
+    joint_pos: Any  # [m] in the body
+    joint_axis: Any
+    geom_pos: Any  # [m] in the body
+    geom_quat: Any
+
+
+class Tree(NamedTuple):
+    """A chain of frames: one for each body, at its offset from its parent, then one for each joint."""
+
+    frame_parent: Table
+    body_frame: Table  # the last frame of each body
+    origin_frame: Table  # for each body, the frame about which its twists are taken
+    body_dofs: Table  # (body, dof) 1 where the dof moves the body
+    subtree: Table  # (body, body) 1 where the second is the first or hangs from it
+    dof_before: Table  # (dof, dof) 1 where the second carries the axis of the first
+    mocap_body: Table
+    body_mocap: Table  # (body, mocap) 1 where the body is fixed to the mocap body
+    gravity_scale: Table  # 1 less the gravity compensation of each body
+
+
+class Joints(NamedTuple):
+    kind: Table
+    body: Table
+    q_start: Table
+    dof_start: Table
+    dof_joint: Table
+    limited: Table  # the joints that have limits
+    margin: Table
+    reference: Table  # (nq,) where hinges and slides leave their body as it was modelled
+    spring_rest: Table  # (nq,)
+
+
+class Tendons(NamedTuple):
+    moment: Table  # (tendon, dof)
+    stiffness: Table
+    damping: Table
+    friction: Table
+    rest: Table  # (tendon, 2) lengths between which the spring is slack
+    limited: Table  # the tendons that have limits
+    range: Table  # (tendon, 2) less the margin
+
+
+class Actuators(NamedTuple):
+    moment: Table  # (actuator, dof) for a gear of 1; zero for an actuator that turns with a body
+    body: Table  # the body of a site or of a joint driven in its parent's frame, or 0
+    wrench: Table  # (actuator, 6) about the body's origin and in its frame, for a site
+    in_parent: Table  # (actuator, 3) the torque of a ball or free joint in its parent's frame
+    has_length: Table
+    servo: Table  # the actuators whose force depends on their length or speed
+    filtered: Table  # the actuators that have an activation
+    time_constant: Table  # [s] for each activation; zero for an integrator
+    activation_range: Table
+    early: Table  # whether each activation acts at the value that it has after the step
+
+
+class Coupling(NamedTuple):
+    """first = polynomial(second), each a weighted sum of joints less its value at the reference."""
+
+    first: Table
+    second: Table
+    polynomial: Table
+
+
+class Attachment(NamedTuple):
+    """Two bodies that share a point, or with `quats` a whole frame."""
+
+    bodies: tuple[int, int]
+    anchors: Table  # (2, 3) [m] in each body
+    quats: Table | None
+
+
+class Group(NamedTuple):
+    """Consecutive pairs that one collision function serves."""
+
+    shapes: tuple[Shape, Shape]
+    start: int
+    stop: int
+    points: int  # for each pair
+    hull: tuple[Table, Table] | None  # the vertices and triangles of a mesh
+
+
+class Pairs(NamedTuple):
+    geoms: Table  # (pair, 2) in the order of the collision function
+    bodies: Table  # (pair, 2)
+    margin: Table  # [m] The surfaces act as if they were this much closer.
+    groups: tuple[Group, ...]
+    point_pair: Table  # the pair of each contact point
+    spin: bool  # whether any pair has torsional or rolling friction
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Topology:
+    tree: Tree
+    joints: Joints
+    placements: Placements
+    tendons: Tendons
+    actuators: Actuators
+    couplings: tuple[Coupling, ...]
+    attachments: tuple[Attachment, ...]
+    geom_body: Table
+    pairs: Pairs
+
+    @cached_property
+    def digest(self) -> str:
+        leaves, structure = jax.tree.flatten(
+            [getattr(self, f.name) for f in dataclasses.fields(self)]
+        )
+        digest = hashlib.sha256(str(structure).encode())
+        for array in map(np.asarray, leaves):
+            digest.update(repr((array.shape, array.dtype)).encode() + array.tobytes())
+        return digest.hexdigest()
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Topology) and self.digest == other.digest
+
+    @property
+    def nq(self) -> int:
+        return len(self.joints.reference)
+
+    @property
+    def nv(self) -> int:
+        return len(self.joints.dof_joint)
+
+    @property
+    def nu(self) -> int:
+        return len(self.actuators.moment)
+
+    @cached_property
+    def dof_body(self) -> Table:
+        return self.joints.body[self.joints.dof_joint]
