@@ -44,6 +44,7 @@ class Given(NamedTuple):
     activation: Array
     mocap: Array
     warm_start: Array
+    remainder: Array
     steps: Array
     act: Array
     mocap_goal: Array
@@ -53,6 +54,7 @@ class Carry(NamedTuple):
     q: Array
     qd: Array
     warm_start: Array
+    remainder: Array
     left: Array  # [s] of the step
     impact: Array  # 1 if this pass is an impact
 
@@ -67,6 +69,7 @@ class Gains(NamedTuple):
     xd: Motion
     gap: Array
     warm_start: Array
+    remainder: Array
     qdd: Array
     qf_constraint: Array
     pairs: PairForces
@@ -82,7 +85,7 @@ def unknowns(topology: Topology, dtype: Any) -> Solution:
 
 def start(given: Given) -> Carry:
     step = given.parameters.timestep
-    return Carry(given.q, given.qd, given.warm_start, step, jnp.zeros_like(step))
+    return Carry(given.q, given.qd, given.warm_start, given.remainder, step, jnp.zeros_like(step))
 
 
 class Scene(NamedTuple):
@@ -121,6 +124,26 @@ def observe(
 _observe = jax.jit(observe, static_argnums=0)
 
 
+def _refined(topology: Topology, scene: Scene, remainder: Array) -> Scene:
+    """With the gaps moved by what rounding left out of q."""
+    if scene.contacts is None:
+        return scene
+    contacts = scene.contacts
+    items = (
+        contacts.arms,
+        contacts.normal,
+        solver.point_twists(topology, scene.poses.axes, remainder),
+    )
+
+    def one(near: Array, item: Any, _: Any) -> list[Array]:
+        return [jnp.where(near, dot(item[1], contact.velocity(item[0], item[2])), 0.0)]
+
+    (shift,) = solver.over_points(
+        topology, one, contacts.near, lax.stop_gradient(items), (), [None]
+    )
+    return scene._replace(contacts=contacts._replace(gap=contacts.gap + shift))
+
+
 def _mocap(given: Given, left: Array) -> tuple[Array, Array]:
     """The poses and velocities of mocap bodies, which go to their goals at a steady pace."""
     (pos, quat), (goal_pos, goal_quat) = (
@@ -143,10 +166,13 @@ def advance(
     inputs, activation = actuation.activate(topology, parameters, given.activation, given.act)
 
     watched = _watch(topology, given, carry, index, loaded, clock)
-    q = kinematics.integrate(topology.joints, carry.q, length / 2 * carry.qd)
+    q, remainder = kinematics.drift(
+        topology.joints, carry.q, length / 2 * carry.qd, carry.remainder
+    )
     scene = _observe(
         topology, parameters, q, carry.qd, _mocap(given, carry.left - length / 2), clock.horizon
     )
+    scene = _refined(topology, scene, remainder)
     problem = _pose(
         topology, given, scene, rows.Motion(q, carry.qd, q, clock), inputs, watched, loaded
     )
@@ -167,7 +193,8 @@ def advance(
         impact, impacts.affordable(outcome.work, kinetic), spatial.divide(time, length, ~impact)
     )
     change = share * solution.change
-    q = kinematics.integrate(topology.joints, carry.q, time * (carry.qd + change / 2))
+    travel = time * (carry.qd + change / 2)
+    q, remainder = kinematics.drift(topology.joints, carry.q, travel, carry.remainder)
     qd, more = carry.qd + change, cut | impact
     forces = ravel_pytree(found[1:])[0] / jnp.maximum(lax.stop_gradient(length), step / 4)
     warm_start = lax.stop_gradient(jnp.where(impact, carry.warm_start, forces))
@@ -180,6 +207,7 @@ def advance(
         *kinematics.body_states(end.poses, end.twists),
         gaps(topology, end),
         warm_start,
+        remainder,
     )
     means = (jnp.where(impact, 0.0, solution.change), outcome.impulse, outcome.pairs)
     failures = [
@@ -193,7 +221,10 @@ def advance(
         jnp.stack(failures).astype(jnp.int32),
     )
     return Pass(
-        Carry(q, qd, warm_start, carry.left - time, cut.astype(q.dtype)), more, found, gains
+        Carry(q, qd, warm_start, remainder, carry.left - time, cut.astype(q.dtype)),
+        more,
+        found,
+        gains,
     )
 
 
@@ -284,7 +315,7 @@ def _pose(
     motion = motion._replace(diagonal=lax.stop_gradient(jnp.diagonal(mass)))
     scalars = rows.build(topology, parameters, poses, scene.scripted, drive, motion)
     if scene.contacts is None or watched is None:
-        return Problem(mass, impulse, poses.axes, scalars, None, jnp.zeros(0, bool), clock.length)
+        return Problem(mass, impulse, qd, poses.axes, scalars, None, jnp.zeros(0, bool), clock.length)
 
     pairs, parts = topology.pairs, unknowns(topology, q.dtype).points.shape[1]
     bodies = solver.point_bodies(topology)
@@ -306,7 +337,7 @@ def _pose(
         clock,
         [None],
     )
-    return Problem(mass, impulse, poses.axes, scalars, points, near & ~watched.open, clock.length)
+    return Problem(mass, impulse, qd, poses.axes, scalars, points, near & ~watched.open, clock.length)
 
 
 class Outcome(NamedTuple):

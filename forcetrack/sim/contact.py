@@ -188,25 +188,26 @@ def linearize(
     normal, cones = _cones(point.normal, len(impulse))
     load, inertia = dot(normal, impulse), point.inertia
     wanted, slope = _normal_impulse(point, dot(normal, change), step)
-    trial_load = load + (wanted - load) * _TRIAL * inertia / (_TRIAL * inertia + slope)
+    pace = _TRIAL / (1 + give)
+    trial_load = load + (wanted - load) * pace * inertia / (pace * inertia + slope)
     trust = inertia / (inertia + give * slope)
     load, slope = load + trust * (wanted - load), trust * slope
 
     after, leak = point.velocity + change, laws.softness(change.dtype)
     # A point that could stick only by pulling should slide next, and not part.
-    drag, friction = _TRIAL * point.friction_inertia[0] * (cones[0] @ after), point.friction[0]
+    drag, friction = pace * point.friction_inertia[0] * (cones[0] @ after), point.friction[0]
     shear = spatial.norm(cones[0] @ impulse - drag) - spatial.norm(drag)
     shear -= friction * positive(-dot(normal, impulse))
     trial_load = jnp.maximum(trial_load, (trial_load + friction * shear) / (1 + friction**2))
     model = Model(load * normal, slope * jnp.outer(normal, normal), trial_load * normal)
     for cone, friction, inertia in zip(cones, point.friction, point.friction_inertia, strict=True):
         force, slip = cone @ impulse, cone @ after
-        trial = force - _TRIAL * (inertia * slip + leak * force)
+        trial = force - pace * (inertia * slip + leak * force)
         heading, size = spatial.direction(stop_gradient(trial))
         limit = stop_gradient(friction * trial_load)
         sticks = size < limit
         grip = inertia / (give + leak)
-        steer = _TRIAL * inertia * divide(limit, size - limit + give * limit, ~sticks & (limit > 0))
+        steer = pace * inertia * divide(limit, size - limit + give * limit, ~sticks & (limit > 0))
         heading = cone @ heading
         sliding = Model(
             friction * load * heading - steer * (slip - dot(heading, slip) * heading),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import stop_gradient
 from jaxtyping import Float
 
 from forcetrack.sim import spatial
@@ -52,6 +53,21 @@ def integrate(joints: Joints, q: Array, change: Array) -> Array:
     turned = spatial.multiply(select(q, q_rotary), spatial.exp(select(change, dof_rotary)))
     moved = select(q, q_linear) + select(change, dof_linear)
     return _merge(moved, spatial.direction(turned)[0], (q_linear, q_rotary))
+
+
+def drift(joints: Joints, q: Array, change: Array, remainder: Array) -> tuple[Array, Array]:
+    """As `integrate`, carrying along the part of each move that was too small for q to hold.
+
+    Without it, a slow body far from the origin would stand still in float32, and a stiff spring
+    would push in steps of one rounding unit.
+    """
+    q_linear, dof_linear = linear_places(joints)
+    moved = integrate(joints, q, change + remainder)
+    lost = select(change + remainder, dof_linear) - select(moved - q, q_linear)
+    dof_rotary = rotary_places(joints)[2]
+    return moved, stop_gradient(
+        _merge(lost, jnp.zeros(dof_rotary.shape, q.dtype), (dof_linear, dof_rotary))
+    )
 
 
 def displacement(joints: Joints, q: Array, start: Table) -> Array:

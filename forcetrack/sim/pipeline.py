@@ -68,6 +68,7 @@ def blank_state(topology: Topology, dtype: Any) -> State:
         pairs=PairForces(zeros(pairs, 3), zeros(pairs, 3), zeros(pairs), zeros(pairs, 3)),
         gap=zeros(pairs),
         warm_start=zeros(unknowns.rows.size + unknowns.points.size),
+        remainder=zeros(topology.nv),
         time=zeros(),
         steps=zeros().astype(np.int32),
         health=zeros().astype(np.int32),
@@ -149,14 +150,22 @@ def _step(system: System, state: State, act: Array, mocap: Array | None) -> Stat
     if system.engine in engines.FOREIGN:
         return _described(system, engines.step(system, state, act))
     given = Given(
-        parameters, q, qd, state.qdd, activation, before, state.warm_start, steps - 1, act, goal
+        parameters,
+        q,
+        qd,
+        state.qdd,
+        activation,
+        before,
+        state.warm_start,
+        state.remainder,
+        steps - 1,
+        act,
+        goal,
     )
     leaves, structure = jax.tree.flatten(given)
     shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
     loop = _loop(system.topology, _key(system.topology, "step", given), structure, shapes)
     gains = loop(given, native=system.engine != "xla")._asdict()
-    gains.update(
-        health=advance.health(gains.pop("failures")),
-        warm_start=jax.lax.stop_gradient(gains["warm_start"]),
-    )
+    gains["health"] = advance.health(gains.pop("failures"))
+    gains.update({name: jax.lax.stop_gradient(gains[name]) for name in ("warm_start", "remainder")})
     return state.replace(**gains)

@@ -179,9 +179,20 @@ def _rollout(
 ) -> Record:
     dtype = state.qdd.dtype
 
-    def row(state: State, act: Any, peaks: Array) -> tuple[Any, ...]:
-        pose = state.time, state.q, state.qd, state.x.pos, state.x.rot
-        return (*pose, act, state.qf_constraint, state.pairs, peaks, state.gap, state.health)
+    def row(state: State, act: Any, peaks: Array) -> dict[str, Any]:
+        return {
+            "time": state.time,
+            "q": state.q,
+            "velocities": state.qd,
+            "positions": state.x.pos,
+            "rotations": state.x.rot,
+            "actions": act,
+            "constraint_forces": state.qf_constraint,
+            "pairs": state.pairs,
+            "peaks": peaks,
+            "gaps": state.gap,
+            "health": state.health,
+        }
 
     def advance(index: Array, carry: tuple[State, Any]) -> Any:
         state, memory = carry
@@ -204,4 +215,11 @@ def _rollout(
     blank = row(state, np.zeros(system.nu, dtype), state.pairs.force)
     (state, memory), rows = fill(steps, advance, (state, memory), blank)
     duration = jnp.asarray(substeps * system.timestep, dtype)
-    return Record(*rows, duration, state, memory, system.topology, system.source)
+    return Record(
+        **rows,
+        duration=duration,
+        state=state,
+        memory=memory,
+        topology=system.topology,
+        source=system.source,
+    )

@@ -4,6 +4,7 @@ The derivative of the solution comes from the equations that it satisfies, never
 iterations that found it.
 """
 
+import itertools
 import math
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,6 +29,8 @@ _PLAIN = 5  # Newton iterations before each ramp of damping; most passes end wit
 # (iterations, first give, last give). The last ramp ends damped, so that a failure is a mild one.
 _RAMPS = ((4, 1.0, 0.03), (10, 3.0, 0.02), (24, 10.0, 0.01), (50, 30.0, 0.003), (20, 10.0, 1.0))
 ITERATIONS = sum(_PLAIN + ramp[0] for ramp in _RAMPS)  # Then a world is flagged as not converged.
+_RESTARTS = (*itertools.accumulate((_PLAIN + ramp[0] for ramp in _RAMPS[:-1]), initial=_PLAIN), ITERATIONS)
+_WILD = 4.0  # A change with this many times the energy of the motion itself has run away.
 
 
 class Problem(NamedTuple):
@@ -35,6 +38,7 @@ class Problem(NamedTuple):
 
     mass: Float[Array, "dof dof"]  # with the implicit part of the joints' springs and dampers
     impulse: Float[Array, " dof"]
+    qd: Float[Array, " dof"]  # before the pass
     axes: Float[Array, "dof 6"]
     rows: Rows
     points: Point | None
@@ -84,7 +88,7 @@ def _linearize_rows(rows: Rows, now: Solution, give: Array) -> tuple[Array, Arra
     """As `contact.linearize`: the impulse, its slope, and the trial impulse."""
     wanted = rows.offset - rows.slope * (rows.jacobian @ now.change)
     inertia, slope = lax.stop_gradient((rows.inertia, rows.slope))
-    trial = now.rows + (wanted - now.rows) * inertia / (inertia + 2 * slope)
+    trial = now.rows + (wanted - now.rows) * inertia / (inertia + (2 + give) * slope)
     above, below = trial >= rows.high, trial <= rows.low
     reverses = ((now.rows <= rows.low) & above) | ((now.rows >= rows.high) & below)
     free = ~(above | below) | (reverses & (rows.low < rows.high))
@@ -253,15 +257,21 @@ def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solut
     """The solution, with no derivative, and the number of iterations that it took."""
     problem, guess = lax.stop_gradient((problem, guess))
 
+    masses = jnp.diagonal(problem.mass)
+    plausible = _WILD * (masses @ (problem.qd**2 + 1) + jnp.sum(problem.impulse**2 / masses))
+
     def iterate(loop: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
         now, count, _ = loop
         give = _damped_give(count, now.change.dtype)
         factors = _factor(topology, problem, now, give)
-        new = _correct(
-            topology, problem, now, give, factors, _evaluate(topology, problem, now, give)
-        )
+        new = _correct(topology, problem, now, give, factors, _evaluate(topology, problem, now, give))
         new = new._replace(change=now.change + new.change)
         misses = _misses(topology, problem, new, give, _tolerance(problem, count))
+        # An iterate that has run away starts afresh with the next ramp, and is never the answer.
+        size = masses @ new.change**2
+        misses |= jnp.isfinite(plausible) & ~jnp.isfinite(size)
+        lost = misses & ~(size < plausible) & jnp.any(count + 1 == np.array(_RESTARTS, np.int32))
+        new = jax.tree.map(lambda x: jnp.where(lost, 0.0, x), new)
         return new, count + 1, misses & (count + 1 < ITERATIONS)
 
     return lax.while_loop(lambda loop: loop[2], iterate, (guess, jnp.int32(0), jnp.array(True)))[:2]

@@ -48,6 +48,7 @@ class State(struct.PyTreeNode):
     pairs: PairForces
     gap: Float[Array, " pair"]  # [m], negative where a pair overlaps
     warm_start: Float[Array, " unknown"]  # the solver's last forces, which only speed it up
+    remainder: Float[Array, " dof"]  # what rounding has left out of q
     time: Float[Array, ""]  # [s]
     steps: Int[Array, ""]
     health: Int[Array, ""]  # `Health` flags of the last step

@@ -13,6 +13,8 @@ from jaxtyping import Float
 from forcetrack.errors import choices
 from forcetrack.sim import solids, spatial
 from forcetrack.sim.errors import InputError, SceneError, as_array, bounded
+from forcetrack.sim.forces import Forces
+from forcetrack.sim.state import State
 from forcetrack.sim.parameters import Parameters
 from forcetrack.sim.source import Source
 from forcetrack.sim.topology import Shape, Topology
@@ -64,6 +66,10 @@ class System(struct.PyTreeNode):
     def pair_names(self) -> list[tuple[str, str]]:
         names = self.source.names["geom"]
         return [(names[first], names[second]) for first, second in self.topology.pairs.geoms]
+
+    def forces(self, state: State) -> Forces:
+        """The contact forces and gaps of a state, by name: for a controller to look at."""
+        return Forces(state.pairs, state.gap, self.topology, self.source)
 
     def keyframe(self, name: str) -> tuple[Array, Array]:
         """The q and qd of a keyframe."""

@@ -1,1 +1,5 @@
 FOREIGN = ("brax", "mjx")
+
+
+def chosen(system, engine):
+    return system.with_engine(engine)

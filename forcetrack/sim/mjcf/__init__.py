@@ -29,6 +29,12 @@ def from_file(path: str | os.PathLike[str]) -> System:
     return _from_spec(read_spec(path), str(path))
 
 
+def files(path: Path) -> list[Path]:
+    """A scene file, then the files that it includes or loads."""
+    needed = _guarded(str(path), lambda: mujoco.mju_getXMLDependencies(str(path.absolute())))
+    return list(dict.fromkeys(Path(os.path.normpath(file)) for file in (path.absolute(), *needed)))
+
+
 def from_text(text: str) -> System:
     return _from_spec(_guarded("scene", lambda: mujoco.MjSpec.from_string(text)), "scene")
 

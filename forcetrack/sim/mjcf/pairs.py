@@ -10,7 +10,7 @@ from forcetrack.sim.collision.table import COLLIDERS
 from forcetrack.sim.errors import SceneError
 from forcetrack.sim.mjcf.library import mujoco, switched_on
 from forcetrack.sim.source import Source
-from forcetrack.sim.topology import Group, Pairs, Shape, Tree
+from forcetrack.sim.topology import Group, Joint, Pairs, Shape, Tree
 
 MOST_PAIRS = 5000
 MOST_VERTICES = 2000  # of a convex hull
@@ -51,6 +51,26 @@ def _listing(model: Any, geoms: np.ndarray) -> np.ndarray:
     return np.array([listed.get(tuple(pair), -1) for pair in np.sort(geoms).tolist()], int)
 
 
+def _is_supported(model: Any, pair: tuple[int, int]) -> bool:
+    shapes = tuple(model.geom_type[list(pair)])
+    return shapes in COLLIDERS or shapes[::-1] in COLLIDERS
+
+
+def _out_of_reach(model: Any, data: Any, tree: Tree, pair: tuple[int, int]) -> bool:
+    """Whether no pose of the joints between two geoms brings their bounding spheres together."""
+    bodies, geoms = model.geom_bodyid[list(pair)], list(pair)
+    centres, radius = data.geom_xpos[geoms], model.geom_rbound[geoms].sum()
+    if Shape.PLANE in model.geom_type[geoms] or tree.subtree[tree.mocap_body][:, bodies].any():
+        return False
+    for side, own in enumerate(tree.body_dofs[bodies] > tree.body_dofs[bodies[::-1]]):
+        for joint in np.unique(model.dof_jntid[own])[::-1]:
+            if model.jnt_type[joint] not in (Joint.HINGE, Joint.BALL):
+                return False
+            radius += np.linalg.norm(centres[side] - data.xanchor[joint])
+            centres[side] = data.xanchor[joint]
+    return np.linalg.norm(centres[0] - centres[1]) > radius + model.geom_margin[geoms].sum()
+
+
 def _oriented(source: Source, pair: tuple[int, int]) -> tuple[int, int]:
     model = source.model
     for ordered in (pair, pair[::-1]):
@@ -69,11 +89,15 @@ def _oriented(source: Source, pair: tuple[int, int]) -> tuple[int, int]:
 def pairs(source: Source, tree: Tree) -> Pairs:
     model = source.model
     found = _candidates(model, tree.body_dofs.any(1))
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
     if len(found) > MOST_PAIRS:
         raise SceneError(
             f"{source.label}: {len(found)} pairs of geoms could touch, and the limit is {MOST_PAIRS}; "
             "rule some out with contype and conaffinity"
         )
+
+    found = [p for p in found if _is_supported(model, p) or not _out_of_reach(model, data, tree, p)]
 
     def kind(pair: tuple[int, int]) -> tuple[int, ...]:
         meshes = [model.geom_dataid[g] for g in pair if model.geom_type[g] == Shape.MESH]

@@ -174,7 +174,6 @@ def unused(model: Any) -> list[str]:
             ):
                 found.append(f"{owner} {setting}")
     others = {
-        "geom solmix": (model.geom_solmix != 1).any(),
         "geom gap": model.geom_gap.any(),
         "sensors": model.nsensor,
     }

@@ -1,0 +1,2 @@
+def gradcheck() -> None:
+    """x"""

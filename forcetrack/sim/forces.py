@@ -1,0 +1,59 @@
+"""Contact forces and gaps, by the names of geoms or bodies."""
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+from jaxtyping import Float
+
+from forcetrack.sim import spatial
+from forcetrack.sim.source import Source
+from forcetrack.sim.state import PairForces
+from forcetrack.sim.topology import Topology
+
+
+class Forces(struct.PyTreeNode):
+    """Of one state, or with leading axes of a record or a batch, which the methods keep.
+
+    `first` and `second` each name a geom, or else a body. With no `second`, all that `first`
+    touches counts.
+    """
+
+    pairs: PairForces
+    gaps: Float[Array, "*step pair"]  # [m]
+    topology: Topology = struct.field(pytree_node=False)
+    source: Source = struct.field(pytree_node=False)
+
+    def contact_force(self, first: str, second: str | None = None) -> Float[Array, "*step 3"]:
+        """[N] On `first`, in the world frame."""
+        return self._total(self.pairs.force, first, second)
+
+    def normal_force(self, first: str, second: str | None = None) -> Float[Array, "*step"]:
+        """[N] The sum of the sizes of the normal forces at all contact points."""
+        return self._of(self.pairs.load, first, second).sum(-1)
+
+    def friction_force(self, first: str, second: str | None = None) -> Float[Array, "*step 3"]:
+        """[N] The part of `contact_force` that is across the normals."""
+        return self._total(self.pairs.force - self.pairs.normal, first, second)
+
+    def centre_of_pressure(self, first: str, second: str | None = None) -> Float[Array, "*step 3"]:
+        """[m] The mean of the contact points, weighted by normal force; zero with no force."""
+        load = self.normal_force(first, second)[..., None]
+        moment = self._of(self.pairs.moment.mT, first, second).sum(-1)
+        return spatial.divide(moment, load, load > 1e-12)
+
+    def gap(self, first: str, second: str | None = None) -> Float[Array, "*step"]:
+        """[m] The smallest signed distance, which is negative in an overlap."""
+        return self._of(self.gaps, first, second).min(-1)
+
+    def _of(self, array: Array, first: str, second: str | None) -> Array:
+        return array[
+            ..., np.flatnonzero(self.source.sides(self.topology.pairs.geoms, first, second))
+        ]
+
+    def _total(self, vectors: Array, first: str, second: str | None) -> Array:
+        sides = self.source.sides(self.topology.pairs.geoms, first, second)
+        picked = self._of(vectors.mT, first, second)
+        return jnp.sum(
+            picked * jnp.broadcast_to(sides[sides != 0].astype(picked.dtype), picked.shape), -1
+        )
