@@ -32,13 +32,10 @@ def examine(name: str) -> list[str]:
     def cost(actions: jax.Array) -> jax.Array:
         return (sim.rollout(system, start, actions, substeps=HOLD).velocities ** 2).mean()
 
-    health = jax.jit(jax.vmap(lambda a: sim.rollout(system, start, a, substeps=HOLD).health))(
-        actions
-    )
+    health = jax.jit(jax.vmap(lambda a: sim.rollout(system, start, a, substeps=HOLD).health))(actions)
     gradients = jax.jit(jax.vmap(jax.grad(cost)))(actions[:, : 100 // HOLD])
     flagged = [
-        int((health & flag).any(1).sum())
-        for flag in (sim.Health.NOT_FINITE, sim.Health.NOT_CONVERGED)
+        int((health & flag).any(1).sum()) for flag in (sim.Health.NOT_FINITE, sim.Health.NOT_CONVERGED)
     ]
     finite = np.isfinite(gradients).all((1, 2)).sum()
     return ["runs", *map(str, flagged), str(WORLDS - finite), _weight_error(name, system, steps)]

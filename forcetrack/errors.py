@@ -15,6 +15,4 @@ def choices(wrong: str, valid: Iterable[str]) -> str:
         return "there are none"
     nearest = difflib.get_close_matches(wrong.lower(), names, n=1)
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-    return (
-        f"did you mean {nearest[0]!r}? Choose from {listed}" if nearest else f"choose from {listed}"
-    )
+    return f"did you mean {nearest[0]!r}? Choose from {listed}" if nearest else f"choose from {listed}"

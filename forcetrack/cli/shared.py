@@ -13,9 +13,7 @@ if TYPE_CHECKING:
 
 Overrides = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="[KEY=VALUE]...", help="Such as targets.floor.value=5.", show_default=False
-    ),
+    typer.Argument(metavar="[KEY=VALUE]...", help="Such as targets.floor.value=5.", show_default=False),
 ]
 Scene = Annotated[str, typer.Argument(help="An MJCF or URDF file, a task file, or a shipped task.")]
 
@@ -37,9 +35,7 @@ def load_system(name: str, overrides: Sequence[str] | None) -> "System":
     """The system of a scene file, or of a task with its contacts set."""
     if Path(name).suffix.lower() in (".xml", ".mjcf", ".urdf"):
         if overrides:
-            raise UserError(
-                f"{name} is a scene; overrides such as {overrides[0]!r} need a task file"
-            )
+            raise UserError(f"{name} is a scene; overrides such as {overrides[0]!r} need a task file")
         start_jax()
         from forcetrack import sim
 
@@ -55,9 +51,7 @@ def load_system(name: str, overrides: Sequence[str] | None) -> "System":
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Plain text that is never wrapped or cut, so that it can be searched."""
-    cells = [
-        [f"{x:.5g}" if isinstance(x, float) else str(x) for x in row] for row in (header, *rows)
-    ]
+    cells = [[f"{x:.5g}" if isinstance(x, float) else str(x) for x in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
     typer.echo("\n".join([title, *(lines if len(lines) > 1 else ["  none"]), ""]))

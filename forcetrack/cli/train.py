@@ -10,9 +10,7 @@ from forcetrack.cli.shared import Overrides, start_jax
 
 
 def train(
-    config: Annotated[
-        str, typer.Argument(help="A task file, or a shipped task such as ball_hold.")
-    ],
+    config: Annotated[str, typer.Argument(help="A task file, or a shipped task such as ball_hold.")],
     overrides: Overrides = None,
     *,
     out: Annotated[Path, typer.Option(help="The run folder to make.")],
@@ -21,16 +19,10 @@ def train(
     ] = False,
     coordinator: Annotated[
         str | None,
-        typer.Option(
-            metavar="HOST:PORT", help="Train over several processes; the first listens here."
-        ),
+        typer.Option(metavar="HOST:PORT", help="Train over several processes; the first listens here."),
     ] = None,
-    processes: Annotated[
-        int | None, typer.Option(min=1, help="How many; SLURM and Open MPI tell.")
-    ] = None,
-    process: Annotated[
-        int | None, typer.Option(min=0, help="Which one this is, from 0; likewise.")
-    ] = None,
+    processes: Annotated[int | None, typer.Option(ge=1, help="How many; SLURM and Open MPI tell.")] = None,
+    process: Annotated[int | None, typer.Option(ge=0, help="Which one this is, from 0; likewise.")] = None,
 ) -> None:
     """Train a controller on a task, and plot the result."""
     from forcetrack.training.config import load_config
@@ -46,9 +38,7 @@ def train(
 
     if coordinator is not None:
         try:
-            jax.distributed.initialize(
-                coordinator, processes, process, coordinator_bind_address=coordinator
-            )
+            jax.distributed.initialize(coordinator, processes, process, coordinator_bind_address=coordinator)
         except ValueError as error:
             raise typer.BadParameter(f"{error} Give --processes and --process.") from None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -72,12 +62,8 @@ def train(
     viz.plot_run(run, records).savefig(out / "force.png", dpi=110)
     for name in ("flagged", "dropped"):
         if count := run.metrics[f"{name}_worlds"].sum():
-            typer.echo(
-                f"warning: {count:.0f} training episodes were {name}; see metrics.csv", err=True
-            )
+            typer.echo(f"warning: {count:.0f} training episodes were {name}; see metrics.csv", err=True)
     for problem in records.problems():
         typer.echo(f"warning: {problem}", err=True)
-    summary = "settled error {settled_force_rms:.3g} N, peak force {peak_force:.3g} N".format(
-        **errors
-    )
+    summary = "settled error {settled_force_rms:.3g} N, peak force {peak_force:.3g} N".format(**errors)
     typer.echo(f"Worst of {len(records.time)} fresh episodes: {summary}. See {out / 'force.png'}")

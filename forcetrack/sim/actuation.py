@@ -50,9 +50,7 @@ def _moments(topology: Topology, poses: Poses, q: Array) -> Array:
     if actuators.wrench.any():
         rotation = select(poses.rotation, actuators.body)
         torque, force = (apply(rotation, part) for part in np.split(actuators.wrench, 2, -1))
-        wrench = spatial.join(
-            torque + spatial.cross(select(poses.pos, actuators.body), force), force
-        )
+        wrench = spatial.join(torque + spatial.cross(select(poses.pos, actuators.body), force), force)
         moment += topology.tree.body_dofs[actuators.body] * (wrench @ poses.axes.T)
     rotary, q_rotary, dof_rotary = kinematics.rotary_places(joints)
     for index in np.flatnonzero(actuators.in_parent.any(1)):

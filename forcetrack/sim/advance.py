@@ -105,19 +105,14 @@ def observe(
     mocap: tuple[Array, Array],
     horizon: Array,
 ) -> Scene:
-    placements = parameters.placements or jax.tree.map(
-        lambda x: np.array(x, q.dtype), topology.placements
-    )
+    placements = parameters.placements or jax.tree.map(lambda x: np.array(x, q.dtype), topology.placements)
     poses = kinematics.forward(topology, placements, q, mocap[0])
     scripted = kinematics.mocap_twists(topology, poses, mocap[1])
     twists = kinematics.twists(topology, poses.axes, qd) + scripted
     if not topology.pairs.groups:
         return Scene(poses, scripted, twists, None)
     return Scene(
-        poses,
-        scripted,
-        twists,
-        collision.find(topology, parameters, placements, poses, twists, horizon),
+        poses, scripted, twists, collision.find(topology, parameters, placements, poses, twists, horizon)
     )
 
 
@@ -129,35 +124,25 @@ def _refined(topology: Topology, scene: Scene, remainder: Array) -> Scene:
     if scene.contacts is None:
         return scene
     contacts = scene.contacts
-    items = (
-        contacts.arms,
-        contacts.normal,
-        solver.point_twists(topology, scene.poses.axes, remainder),
-    )
+    items = (contacts.arms, contacts.normal, solver.point_twists(topology, scene.poses.axes, remainder))
 
     def one(near: Array, item: Any, _: Any) -> list[Array]:
         return [jnp.where(near, dot(item[1], contact.velocity(item[0], item[2])), 0.0)]
 
-    (shift,) = solver.over_points(
-        topology, one, contacts.near, lax.stop_gradient(items), (), [None]
-    )
+    (shift,) = solver.over_points(topology, one, contacts.near, lax.stop_gradient(items), (), [None])
     return scene._replace(contacts=contacts._replace(gap=contacts.gap + shift))
 
 
 def _mocap(given: Given, left: Array) -> tuple[Array, Array]:
     """The poses and velocities of mocap bodies, which go to their goals at a steady pace."""
-    (pos, quat), (goal_pos, goal_quat) = (
-        jnp.split(x, [3], -1) for x in (given.mocap, given.mocap_goal)
-    )
+    (pos, quat), (goal_pos, goal_quat) = (jnp.split(x, [3], -1) for x in (given.mocap, given.mocap_goal))
     turn = spatial.log(spatial.multiply(goal_quat, spatial.conjugate(quat)))
     velocity = spatial.join(turn, goal_pos - pos) / given.parameters.timestep
     spin, linear = spatial.halves(-left * velocity)
     return spatial.join(goal_pos + linear, spatial.multiply(spatial.exp(spin), goal_quat)), velocity
 
 
-def advance(
-    topology: Topology, given: Given, carry: Carry, index: Array, found: Solution | None
-) -> Pass:
+def advance(topology: Topology, given: Given, carry: Carry, index: Array, found: Solution | None) -> Pass:
     parameters, impact = given.parameters, carry.impact > 0
     step, length = parameters.timestep, jnp.where(impact, 0.0, carry.left)
     clock = Clock(length, (length + step) / 2, impact)
@@ -166,16 +151,10 @@ def advance(
     inputs, activation = actuation.activate(topology, parameters, given.activation, given.act)
 
     watched = _watch(topology, given, carry, index, loaded, clock)
-    q, remainder = kinematics.drift(
-        topology.joints, carry.q, length / 2 * carry.qd, carry.remainder
-    )
-    scene = _observe(
-        topology, parameters, q, carry.qd, _mocap(given, carry.left - length / 2), clock.horizon
-    )
+    q, remainder = kinematics.drift(topology.joints, carry.q, length / 2 * carry.qd, carry.remainder)
+    scene = _observe(topology, parameters, q, carry.qd, _mocap(given, carry.left - length / 2), clock.horizon)
     scene = _refined(topology, scene, remainder)
-    problem = _pose(
-        topology, given, scene, rows.Motion(q, carry.qd, q, clock), inputs, watched, loaded
-    )
+    problem = _pose(topology, given, scene, rows.Motion(q, carry.qd, q, clock), inputs, watched, loaded)
     iterations = jnp.int32(0)
     if found is None:
         points = jnp.where(problem.active[:, None], length * warm.points, 0.0)
@@ -221,10 +200,7 @@ def advance(
         jnp.stack(failures).astype(jnp.int32),
     )
     return Pass(
-        Carry(q, qd, warm_start, remainder, carry.left - time, cut.astype(q.dtype)),
-        more,
-        found,
-        gains,
+        Carry(q, qd, warm_start, remainder, carry.left - time, cut.astype(q.dtype)), more, found, gains
     )
 
 
@@ -233,9 +209,7 @@ def describe(
 ) -> tuple[Any, ...]:
     """q with unit quaternions, and the poses, velocities and gaps that it gives."""
     q = kinematics.integrate(topology.joints, q, jnp.zeros_like(qd))
-    scene = _observe(
-        topology, parameters, q, qd, (mocap, jnp.zeros_like(mocap[:, 1:])), parameters.timestep
-    )
+    scene = _observe(topology, parameters, q, qd, (mocap, jnp.zeros_like(mocap[:, 1:])), parameters.timestep)
     return q, *kinematics.body_states(scene.poses, scene.twists), gaps(topology, scene)
 
 
@@ -253,9 +227,7 @@ def _split(topology: Topology, warm_start: Array) -> Solution:
     shapes = unknowns(topology, warm_start.dtype)
     row_forces, point_forces = jnp.split(warm_start, shapes.rows.shape)
     return Solution(
-        jnp.zeros(topology.nv, warm_start.dtype),
-        row_forces,
-        point_forces.reshape(shapes.points.shape),
+        jnp.zeros(topology.nv, warm_start.dtype), row_forces, point_forces.reshape(shapes.points.shape)
     )
 
 
@@ -271,9 +243,7 @@ def _watch(
 
     @jax.checkpoint  # Or the adjoint would store all of this, even when it is not needed.
     def look() -> Approach:
-        scene = _observe(
-            topology, parameters, carry.q, carry.qd, _mocap(given, carry.left), clock.horizon
-        )
+        scene = _observe(topology, parameters, carry.q, carry.qd, _mocap(given, carry.left), clock.horizon)
         twists = select(scene.twists, solver.point_bodies(topology))
         masks = select(bounces, pair), select(rigid, pair) & stirred, loaded
         return impacts.approach(scene.contacts, twists, *masks, clock.length)
@@ -297,15 +267,11 @@ def _pose(
     inertias = dynamics.inertias(parameters, poses)
     mass = dynamics.mass_matrix(topology, parameters, poses, inertias)
     # The velocity in the middle of the pass, foreseen from the last step, makes this second order.
-    bias = dynamics.bias_forces(
-        topology, parameters, poses, inertias, qd + clock.length / 2 * given.qdd
-    )
+    bias = dynamics.bias_forces(topology, parameters, poses, inertias, qd + clock.length / 2 * given.qdd)
 
     drive = actuation.drive(topology, parameters, poses, q, qd, inputs)
     is_motor = ~np.isin(np.arange(topology.nu), topology.actuators.servo)
-    motors = jnp.where(
-        is_motor, spatial.clamp(drive.force, *parameters.actuator_force_range.T), 0.0
-    )
+    motors = jnp.where(is_motor, spatial.clamp(drive.force, *parameters.actuator_force_range.T), 0.0)
     stretch = kinematics.displacement(topology.joints, q, topology.joints.spring_rest)
     stiffness, damping = parameters.dof_stiffness, parameters.dof_damping
     force = motors @ drive.moment - bias - stiffness * stretch - damping * qd
@@ -330,12 +296,7 @@ def _pose(
     items = scene.contacts, material, select(scene.twists, bodies), select(mobility, bodies), loaded
     near = scene.contacts.near
     (points,) = solver.over_points(
-        topology,
-        lambda _, item, clock: [contact.prepare(*item, clock, parts)],
-        near,
-        items,
-        clock,
-        [None],
+        topology, lambda _, item, clock: [contact.prepare(*item, clock, parts)], near, items, clock, [None]
     )
     return Problem(mass, impulse, qd, poses.axes, scalars, points, near & ~watched.open, clock.length)
 
@@ -352,9 +313,7 @@ def _outcome(topology: Topology, scene: Scene, problem: Problem, solution: Solut
     impulse = solution.rows[:constraints] @ problem.rows.jacobian[:constraints]
     if scene.contacts is None:
         vectors, scalars = jnp.zeros((0, 3), impulse.dtype), jnp.zeros(0, impulse.dtype)
-        return Outcome(
-            impulse, PairForces(vectors, vectors, scalars, vectors), scalars, scalars.sum()
-        )
+        return Outcome(impulse, PairForces(vectors, vectors, scalars, vectors), scalars, scalars.sum())
 
     def one(near: Array, item: Any, _: Any) -> list[Any]:
         point, impulse, twists, origin = item
@@ -373,18 +332,10 @@ def _outcome(topology: Topology, scene: Scene, problem: Problem, solution: Solut
         solver.point_twists(topology, problem.axes, solution.change),
         origins,
     )
-    bins = [
-        Bins.of(pair, len(topology.pairs.geoms)),
-        None,
-        Bins.of(0 * pair, 1),
-        *solver.body_bins(topology),
-    ]
+    bins = [Bins.of(pair, len(topology.pairs.geoms)), None, Bins.of(0 * pair, 1), *solver.body_bins(topology)]
     pairs, change, work, first, second = solver.over_points(
         topology, one, scene.contacts.near, items, (), bins
     )
     return Outcome(
-        impulse + kinematics.joint_forces(topology, problem.axes, first + second),
-        pairs,
-        change,
-        work[0],
+        impulse + kinematics.joint_forces(topology, problem.axes, first + second), pairs, change, work[0]
     )

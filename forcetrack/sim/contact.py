@@ -7,7 +7,6 @@ linear ones, then the angular ones. The impulse acts on the second body.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import Float
@@ -48,7 +47,7 @@ def jacobians(arms: Array, parts: int) -> Float[Array, "2 part 6"]:
     """From the twists of the two bodies to the velocity of the second against the first."""
     unit = jnp.broadcast_to(jnp.eye(3, dtype=arms.dtype), (2, 3, 3))
     rows = jnp.block([[-spatial.skew(arms), unit], [unit, jnp.zeros_like(unit)]])
-    return np.array([-1, 1])[:, None, None].astype(arms.dtype) * rows[:, :parts]
+    return jnp.stack([-rows[0, :parts], rows[1, :parts]])
 
 
 def velocity(arms: Array, twists: Array, parts: int = 3) -> Array:
@@ -131,21 +130,20 @@ def prepare(
 def _normal_impulse(point: Point, change: Array, step: Array) -> tuple[Array, Array]:
     """The impulse at a change of normal speed, before it is cut off at zero, and how fast it falls.
 
-    A resolved spring gives its mean force over the depths that the pass goes through. Its work then
-    equals the energy that it stores, wherever in the pass the contact begins or ends.
+    A resolved contact gives the mean of the pushing part of a force that changes steadily over the
+    pass. A spring's work then equals the energy that it stores, wherever in the pass the contact
+    begins or ends. A damper starts with a jump, so on entry its impulse is taken apart.
     """
-    start, end = point.depth, point.depth + point.sinking - step / 2 * change
+    depth = point.depth + point.sinking - step / 2 * change
+    inside = point.depth > 0
+    viscous = jnp.where(inside, point.viscous, 0.0)
+    start = point.elastic * point.depth + viscous * point.sinking
+    end = point.elastic * depth + viscous * (point.sinking - step * change)
     crosses = (start > 0) != (end > 0)
-    share = jnp.where(
-        crosses, divide(positive(end) - positive(start), end - start, crosses), end > 0
-    )
-    mean = share * (positive(start) + positive(end)) / 2
-    resolved = point.elastic * mean + point.viscous * (positive(end) - positive(start))
-    rate = jnp.where(
-        end > 0,
-        point.elastic * share * (1 - share / 2) + point.viscous,
-        point.elastic * share**2 / 2,
-    )
+    share = jnp.where(crosses, divide(positive(end) - positive(start), end - start, crosses), end > 0)
+    entry = jnp.where(~inside & (depth > 0), point.viscous, 0.0)
+    resolved = share * (positive(start) + positive(end)) / 2 + entry * depth
+    rate = jnp.where(end > 0, share * (1 - share / 2), share**2 / 2) * (point.elastic + 2 * viscous) + entry
     linear = point.offset - point.slope * change
     cut = (point.elastic > 0) & (linear < 0)
     return resolved + jnp.where(cut, 0.0, linear), stop_gradient(
@@ -158,9 +156,7 @@ class Model(NamedTuple):
 
     impulse: Float[Array, " part"]
     slope: Float[Array, "part part"]
-    trial: Float[
-        Array, " part"
-    ]  # the impulse that the law asks for; equal to the last at a solution
+    trial: Float[Array, " part"]  # the impulse that the law asks for; equal to the last at a solution
 
 
 def _cones(normal: Array, parts: int) -> tuple[Array, list[Array]]:
@@ -177,9 +173,7 @@ def _cones(normal: Array, parts: int) -> tuple[Array, list[Array]]:
     ]
 
 
-def linearize(
-    point: Point, active: Array, impulse: Array, change: Array, step: Array, give: Array
-) -> Model:
+def linearize(point: Point, active: Array, impulse: Array, change: Array, step: Array, give: Array) -> Model:
     """Decide between apart, stuck and sliding from a trial impulse, and model that state.
 
     `give` softens each constraint about its present impulse. That keeps the linear system solvable
@@ -211,14 +205,11 @@ def linearize(
         heading = cone @ heading
         sliding = Model(
             friction * load * heading - steer * (slip - dot(heading, slip) * heading),
-            jnp.outer(friction * slope * heading, normal)
-            + steer * (cone - jnp.outer(heading, heading)),
+            jnp.outer(friction * slope * heading, normal) + steer * (cone - jnp.outer(heading, heading)),
             jnp.minimum(limit, size) * heading,
         )
         stuck = Model(force * give / (give + leak) - grip * slip, grip * cone, sliding.trial)
-        model = Model(
-            *(x + jnp.where(sticks, a, b) for x, a, b in zip(model, stuck, sliding, strict=True))
-        )
+        model = Model(*(x + jnp.where(sticks, a, b) for x, a, b in zip(model, stuck, sliding, strict=True)))
     return Model(*(jnp.where(active & (trial_load > 0), x, 0.0) for x in model))
 
 

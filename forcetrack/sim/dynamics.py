@@ -29,17 +29,12 @@ class Inertias(NamedTuple):
 
 def _mirror(matrices: Array) -> Array:
     """Symmetric matrices from their lower triangles, so that the upper ones are never computed."""
-    lower = np.tri(matrices.shape[-1], dtype=bool).reshape(
-        (1,) * (matrices.ndim - 2) + matrices.shape[-2:]
-    )
+    lower = np.tri(matrices.shape[-1], dtype=bool).reshape((1,) * (matrices.ndim - 2) + matrices.shape[-2:])
     return jnp.where(lower, matrices, matrices.mT)
 
 
 def inertias(parameters: Parameters, poses: Poses) -> Inertias:
-    mass, centre = (
-        parameters.body_mass[:, None],
-        poses.pos + apply(poses.rotation, parameters.body_com),
-    )
+    mass, centre = (parameters.body_mass[:, None], poses.pos + apply(poses.rotation, parameters.body_com))
     central = poses.rotation @ parameters.body_inertia @ poses.rotation.mT
     offset = spatial.skew(mass * centre) @ spatial.skew(centre)
     return Inertias(mass, mass * centre, _mirror(central - offset))
@@ -50,12 +45,8 @@ def carried_by(topology: Topology) -> Table:
     return np.tril(topology.tree.body_dofs[topology.dof_body]).astype(bool)
 
 
-def mass_matrix(
-    topology: Topology, parameters: Parameters, poses: Poses, bodies: Inertias
-) -> Array:
-    composite = Inertias(
-        *(select(kinematics.subtree_sums(topology, x), topology.dof_body) for x in bodies)
-    )
+def mass_matrix(topology: Topology, parameters: Parameters, poses: Poses, bodies: Inertias) -> Array:
+    composite = Inertias(*(select(kinematics.subtree_sums(topology, x), topology.dof_body) for x in bodies))
     lower = jnp.where(carried_by(topology), composite.times(poses.axes) @ poses.axes.T, 0.0)
     return _mirror(lower) + jnp.diag(parameters.dof_armature)
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,9 +19,7 @@ class InputError(UserError):
     """A state, action or parameter has the wrong shape or value."""
 
 
-def as_array(
-    name: str, value: Any, shape: tuple[int, ...] | None = None, dtype: Any = float
-) -> Array:
+def as_array(name: str, value: Any, shape: tuple[int, ...] | None = None, dtype: Any = float) -> Array:
     """A float array from anything array-like, which must be finite unless it is a tracer."""
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
     if not traced and not isinstance(value, jax.Array):
@@ -39,26 +38,13 @@ def as_array(
 
 
 def bounded(
-    name: str,
-    value: Any,
-    shape: tuple[int, ...] = (),
-    *,
-    positive: bool = False,
-    most: float = np.inf,
+    name: str, value: Any, shape: tuple[int, ...] = (), *, positive: bool = False, most: float = np.inf
 ) -> Array:
     """A parameter that may not be negative. A tracer's value cannot be checked."""
     array = as_array(name, value, shape)
     if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
         known = np.asarray(value)
-        if not (
-            np.isfinite(known) & (known > 0 if positive else known >= 0) & (known <= most)
-        ).all():
-            wanted = (
-                "positive"
-                if positive
-                else "zero or more"
-                if most == np.inf
-                else f"from 0 to {most}"
-            )
+        if not (np.isfinite(known) & (known > 0 if positive else known >= 0) & (known <= most)).all():
+            wanted = "positive" if positive else "zero or more" if most == np.inf else f"from 0 to {most}"
             raise InputError(f"{name} must be {wanted}, not {known}")
     return array

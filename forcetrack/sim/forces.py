@@ -47,13 +47,9 @@ class Forces(struct.PyTreeNode):
         return self._of(self.gaps, first, second).min(-1)
 
     def _of(self, array: Array, first: str, second: str | None) -> Array:
-        return array[
-            ..., np.flatnonzero(self.source.sides(self.topology.pairs.geoms, first, second))
-        ]
+        return array[..., np.flatnonzero(self.source.sides(self.topology.pairs.geoms, first, second))]
 
     def _total(self, vectors: Array, first: str, second: str | None) -> Array:
         sides = self.source.sides(self.topology.pairs.geoms, first, second)
         picked = self._of(vectors.mT, first, second)
-        return jnp.sum(
-            picked * jnp.broadcast_to(sides[sides != 0].astype(picked.dtype), picked.shape), -1
-        )
+        return jnp.sum(picked * jnp.broadcast_to(sides[sides != 0].astype(picked.dtype), picked.shape), -1)

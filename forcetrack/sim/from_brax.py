@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -43,13 +44,11 @@ def adopt(brax: Any) -> System:
     if model is None:
         raise SceneError("this Brax System has no mj_model; pass it as brax.io.mjcf loaded it")
     for fluid in (brax.density, brax.viscosity):
-        if not isinstance(fluid, jax.core.Tracer) and np.any(fluid):
+        if not isinstance(fluid, jax.core.Tracer) and np.asarray(fluid).any():
             raise SceneError("Brax System: a fluid (density or viscosity) is not supported")
     base = _base(model, jax.config.read("jax_enable_x64"))
     topology, inertia = base.topology, brax.link.inertia
-    quat = _either(
-        _with_world(inertia.transform.rot, model.body_iquat[0]), brax.body_iquat, model.body_iquat
-    )
+    quat = _either(_with_world(inertia.transform.rot, model.body_iquat[0]), brax.body_iquat, model.body_iquat)
     moments = brax.body_inertia - np.array(model.body_inertia, quat.dtype)
     tensor = _with_world(inertia.i, np.zeros((3, 3))) + jax.vmap(jnp.diag)(moments)
     restitution = brax.elasticity[topology.pairs.geoms].mean(1)
@@ -78,9 +77,7 @@ def adopt(brax: Any) -> System:
             model.jnt_stiffness[joint] * (model.jnt_type[joint] >= Joint.SLIDE),
         ),
         joint_range=limits,
-        pair_friction=pairs.friction(
-            model, topology.pairs.geoms, brax.geom_friction, brax.pair_friction
-        ),
+        pair_friction=pairs.friction(model, topology.pairs.geoms, brax.geom_friction, brax.pair_friction),
         pair_restitution=restitution,
         pair_timed=(restitution > 0).astype(restitution.dtype),
         placements=_placements(brax, model),
@@ -92,9 +89,7 @@ def adopt(brax: Any) -> System:
 def _placements(brax: Any, model: Any) -> Placements:
     link, loose = brax.link, bodies.placed_by_state(model)[:, None]
     pos = _either(_with_world(link.transform.pos, np.zeros(3)), brax.body_pos, model.body_pos)
-    quat = _either(
-        _with_world(link.transform.rot, model.body_quat[0]), brax.body_quat, model.body_quat
-    )
+    quat = _either(_with_world(link.transform.rot, model.body_quat[0]), brax.body_quat, model.body_quat)
     axis = (brax.dof.motion.ang + brax.dof.motion.vel)[model.jnt_dofadr]
     return Placements(
         body_pos=jnp.where(loose, 0.0, pos),
@@ -117,9 +112,7 @@ def _actuators(brax: Any, model: Any, base: System) -> dict[str, Array]:
 
     def limits(start: Array, mine: Array, mjx: Array, original: np.ndarray) -> Array:
         start = jnp.where(mjx == original.astype(mjx.dtype), start, mjx)
-        return start.at[rows].set(
-            jnp.where(mine == original[rows].astype(mine.dtype), start[rows], mine)
-        )
+        return start.at[rows].set(jnp.where(mine == original[rows].astype(mine.dtype), start[rows], mine))
 
     gear = moved(brax.actuator_gear[:, 0], model.actuator_gear[:, 0])
     gear = gear.at[rows].add(moved(own.gear, model.actuator_gear[rows, 0]))
@@ -132,15 +125,9 @@ def _actuators(brax: Any, model: Any, base: System) -> dict[str, Array]:
         + gain.at[rows, 0].add(moved(own.gain, model.actuator_gainprm[rows, 0])),
         "actuator_bias": loaded.actuator_bias + bias.at[rows, 1:].add(own_bias),
         "actuator_control_range": limits(
-            loaded.actuator_control_range,
-            own.ctrl_range,
-            brax.actuator_ctrlrange,
-            model.actuator_ctrlrange,
+            loaded.actuator_control_range, own.ctrl_range, brax.actuator_ctrlrange, model.actuator_ctrlrange
         ),
         "actuator_force_range": limits(
-            loaded.actuator_force_range,
-            own.force_range,
-            brax.actuator_forcerange,
-            model.actuator_forcerange,
+            loaded.actuator_force_range, own.force_range, brax.actuator_forcerange, model.actuator_forcerange
         ),
     }

@@ -31,18 +31,13 @@ def approach(
     The solver times a landing that does not bounce by itself, by looking one step ahead. It needs
     help only where it had no step before: at the start, and just after an impact.
     """
-    gap, speed = (
-        contacts.gap,
-        dot(contacts.normal, jax.vmap(contact.velocity)(contacts.arms, twists)),
-    )
+    gap, speed = (contacts.gap, dot(contacts.normal, jax.vmap(contact.velocity)(contacts.arms, twists)))
     closed = (speed > -laws.SETTLE_SPEED) & (loaded | (gap < laws.SETTLE_GAP + 3 * contacts.noise))
     sudden = plastic & (gap + length / 2 * speed < 0)
     return Approach(contacts.near & ~closed & (bounces | sudden), gap, speed)
 
 
-def first_impact(
-    watched: Approach, change: Array, length: Array, timestep: Array
-) -> tuple[Array, Array]:
+def first_impact(watched: Approach, change: Array, length: Array, timestep: Array) -> tuple[Array, Array]:
     """Whether an impact cuts the pass short, and the time for which the pass runs.
 
     Each gap follows a parabola. One that closed just before the pass gives a time just below zero,

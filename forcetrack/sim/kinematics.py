@@ -37,9 +37,7 @@ def rotary_places(joints: Joints) -> tuple[Table, Table, Table]:
 def linear_places(joints: Joints) -> tuple[Table, Table]:
     """The places in q and qd of the coordinates that simply add up."""
     _, q, dof = rotary_places(joints)
-    return np.delete(np.arange(len(joints.reference)), q), np.delete(
-        np.arange(len(joints.dof_joint)), dof
-    )
+    return np.delete(np.arange(len(joints.reference)), q), np.delete(np.arange(len(joints.dof_joint)), dof)
 
 
 def _merge(first: Array, second: Array, places: tuple[Table, Table]) -> Array:
@@ -65,9 +63,7 @@ def drift(joints: Joints, q: Array, change: Array, remainder: Array) -> tuple[Ar
     moved = integrate(joints, q, change + remainder)
     lost = select(change + remainder, dof_linear) - select(moved - q, q_linear)
     dof_rotary = rotary_places(joints)[2]
-    return moved, stop_gradient(
-        _merge(lost, jnp.zeros(dof_rotary.shape, q.dtype), (dof_linear, dof_rotary))
-    )
+    return moved, stop_gradient(_merge(lost, jnp.zeros(dof_rotary.shape, q.dtype), (dof_linear, dof_rotary)))
 
 
 def displacement(joints: Joints, q: Array, start: Table) -> Array:
@@ -132,17 +128,11 @@ def forward(topology: Topology, placements: Placements, q: Array, mocap: Array) 
     pos = (ancestry[tree.body_frame] - origins) @ steps
     anchors = jnp.where(joints.kind[:, None] == Joint.FREE, select(pos, joints.body), anchors)
     axes = _axes(joints, placements, rotation, (before, joint_frame), anchors)
-    return Poses(
-        origins @ steps, pos, select(quat, tree.body_frame), select(rotation, tree.body_frame), axes
-    )
+    return Poses(origins @ steps, pos, select(quat, tree.body_frame), select(rotation, tree.body_frame), axes)
 
 
 def _axes(
-    joints: Joints,
-    placements: Placements,
-    rotation: Array,
-    frames: tuple[Table, Table],
-    anchors: Array,
+    joints: Joints, placements: Placements, rotation: Array, frames: tuple[Table, Table], anchors: Array
 ) -> Array:
     joint = joints.dof_joint
     kind, index = joints.kind[joint], np.arange(len(joint)) - joints.dof_start[joint]

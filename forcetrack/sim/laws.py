@@ -47,10 +47,7 @@ def spring(
     """
     step = clock.length
     stiffness, damping = (jnp.where(x >= 0, x, 0.0) for x in (stiffness, damping))
-    stiff, decay = (
-        unresolved(stiffness * step**2 / inertia),
-        stop_gradient(damping * step / inertia),
-    )
+    stiff, decay = (unresolved(stiffness * step**2 / inertia), stop_gradient(damping * step / inertia))
     slope = damping * (3 + decay) / (6 + decay) + stiffness * step * (0.25 + 0.75 * stiff)
     return step * (force - stiff * stiffness * step * speed), step * slope
 

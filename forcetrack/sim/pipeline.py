@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,7 +14,7 @@ from forcetrack.sim import advance, engines, kernel, kinematics
 from forcetrack.sim.advance import Gains, Given
 from forcetrack.sim.errors import InputError, as_array
 from forcetrack.sim.loading import as_system
-from forcetrack.sim.state import Motion, PairForces, State, Transform
+from forcetrack.sim.state import Health, Motion, PairForces, State, Transform
 from forcetrack.sim.system import System
 from forcetrack.sim.topology import Topology
 
@@ -21,15 +22,14 @@ from forcetrack.sim.topology import Topology
 def init(system: Any, q: Any = None, qd: Any = None) -> State:
     """The state at a pose and velocity, by default the scene's start pose at rest."""
     system = as_system(system)
+    engines.require(system)
     q = as_array("q", system.init_q if q is None else q, (system.nq,))
     qd = as_array("qd", np.zeros(system.nv) if qd is None else qd, (system.nv,))
     if not isinstance(q, jax.core.Tracer):
         joints, places, _ = kinematics.rotary_places(system.topology.joints)
         for joint in joints[~np.asarray(q)[places].any(1)]:
             name = system.source.names["joint"][joint]
-            raise InputError(
-                f"q holds a zero quaternion for joint {name!r}; no rotation is (1, 0, 0, 0)"
-            )
+            raise InputError(f"q holds a zero quaternion for joint {name!r}; no rotation is (1, 0, 0, 0)")
     return _init(system, q, qd)
 
 
@@ -40,6 +40,7 @@ def step(system: Any, state: State, act: Any = None, mocap: Any = None) -> State
     by the end of the step; it moves there at a steady pace, and drags what it touches.
     """
     system, dtype = as_system(system), state.qdd.dtype
+    engines.require(system)
     act = as_array("act", np.zeros(system.nu) if act is None else act, (system.nu,), dtype)
     if mocap is not None:
         mocap = as_array("mocap", mocap, system.init_mocap.shape, dtype)
@@ -81,9 +82,7 @@ def _cast(tree: Any, dtype: Any) -> Any:
 
 def _key(topology: Topology, name: str, arguments: Any) -> str:
     structure, x64 = jax.tree.structure(arguments), jax.config.read("jax_enable_x64")
-    return (
-        f"{name} {kernel.source_digest(Path(__file__).parent)} {topology.digest} {structure} {x64}"
-    )
+    return f"{name} {kernel.source_digest(Path(__file__).parent)} {topology.digest} {structure} {x64}"
 
 
 @functools.lru_cache(maxsize=64)
@@ -104,9 +103,7 @@ def _described(system: System, state: State) -> State:
 
 @jax.jit
 def _init(system: System, q: Array, qd: Array) -> State:
-    state = blank_state(system.topology, q.dtype).replace(
-        q=q, qd=qd, mocap=_cast(system.init_mocap, q.dtype)
-    )
+    state = blank_state(system.topology, q.dtype).replace(q=q, qd=qd, mocap=_cast(system.init_mocap, q.dtype))
     return kernel.vary_alike(_described(system, jax.tree.map(jnp.asarray, state)))
 
 
@@ -114,7 +111,7 @@ def _init(system: System, q: Array, qd: Array) -> State:
 def _loop(topology: Topology, key: str, structure: Any, shapes: tuple[Any, ...]) -> kernel.Loop:
     given = structure.unflatten(shapes)
     blank = blank_state(topology, given.q.dtype)
-    gains = Gains(*(getattr(blank, name) for name in Gains._fields[:-1]), np.zeros(3, np.int32))
+    gains = Gains(*(getattr(blank, name) for name in Gains._fields[:-1]), blank.health.repeat(len(Health)))
     found = advance.unknowns(topology, given.q.dtype)
     return kernel.Loop(
         advance.start, functools.partial(advance.advance, topology), (given, gains, found), key
@@ -124,9 +121,7 @@ def _loop(topology: Topology, key: str, structure: Any, shapes: tuple[Any, ...])
 def require_fit(system: System, state: State) -> None:
     """Refuse a state that is not one of this scene."""
     blank = blank_state(system.topology, state.qdd.dtype)
-    for (path, leaf), wanted in zip(
-        jax.tree.leaves_with_path(state), jax.tree.leaves(blank), strict=True
-    ):
+    for (path, leaf), wanted in zip(jax.tree.leaves_with_path(state), jax.tree.leaves(blank), strict=True):
         if leaf.shape != wanted.shape:
             raise InputError(
                 f"state{jax.tree_util.keystr(path)} has shape {leaf.shape}, but this scene needs {wanted.shape}; "

@@ -28,9 +28,7 @@ class Record(Forces):
     rotations: Float[Array, "step body 4"]
     actions: Float[Array, "step actuator"]
     constraint_forces: Float[Array, "step dof"]
-    peaks: Float[
-        Array, "step pair 3"
-    ]  # [N] each pair's force in the time step where it was largest
+    peaks: Float[Array, "step pair 3"]  # [N] each pair's force in the time step where it was largest
     health: Int[Array, " step"]  # `Health` flags
     duration: Float[Array, ""]  # [s] of one row
     state: State  # after the last row, to go on from
@@ -42,11 +40,7 @@ class Record(Forces):
     def position(self, body: str) -> Float[Array, "step 3"]:
         """[m] Of a body's origin."""
         index = self.source.index("body", body)
-        return (
-            self.positions[..., index - 1, :]
-            if index
-            else jnp.zeros_like(self.positions[..., 0, :])
-        )
+        return self.positions[..., index - 1, :] if index else jnp.zeros_like(self.positions[..., 0, :])
 
     def site_position(self, site: str) -> Float[Array, "step 3"]:
         model, index = self.source.model, self.source.index("site", site)

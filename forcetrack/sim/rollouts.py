@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from forcetrack.sim import kernel, pipeline, spatial
+from forcetrack.sim import engines, kernel, pipeline, spatial
 from forcetrack.sim.errors import InputError, as_array
 from forcetrack.sim.loading import as_system
 from forcetrack.sim.record import Record
@@ -39,6 +39,7 @@ def rollout(
     mean forces of the last control step. `mocap` maps a time to the poses of the mocap bodies.
     """
     system = as_system(system)
+    engines.require(system)
     if control is not None and not callable(control):
         control = _actions(system, control)
         steps = len(control) if steps is None else steps
@@ -66,9 +67,7 @@ def _actions(system: System, control: Any) -> Array:
     if actions.ndim == 1 and system.nu == 1:
         actions = actions[:, None]
     if actions.ndim != 2 or actions.shape[1] != system.nu:
-        raise InputError(
-            f"control has shape {actions.shape}, but this scene needs (steps, {system.nu})"
-        )
+        raise InputError(f"control has shape {actions.shape}, but this scene needs (steps, {system.nu})")
     return actions
 
 
@@ -78,9 +77,7 @@ def _require_same(before: Any, after: Any) -> None:
         raise InputError(
             f"the controller's memory changed from {jax.tree.structure(before)} to {jax.tree.structure(after)}"
         )
-    for (path, old), new in zip(
-        jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True
-    ):
+    for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         grew = old.weak_type and jnp.issubdtype(old.dtype, jnp.floating) == jnp.issubdtype(
             new.dtype, jnp.floating
         )
@@ -91,9 +88,7 @@ def _require_same(before: Any, after: Any) -> None:
             )
 
 
-def _hold(
-    system: System, state: State, act: Array, mocap: Any, substeps: int
-) -> tuple[State, Array]:
+def _hold(system: System, state: State, act: Array, mocap: Any, substeps: int) -> tuple[State, Array]:
     """The state after one control step, with mean forces and all flags, and the peak forces."""
 
     def step(state: State) -> State:
@@ -108,9 +103,7 @@ def _hold(
         state = step(state)
         force = state.pairs.force
         higher = spatial.dot(force, force) > spatial.dot(peaks, peaks)
-        total = jax.tree.map(
-            lambda t, x: t + x / substeps, total, (state.qf_constraint, state.pairs)
-        )
+        total = jax.tree.map(lambda t, x: t + x / substeps, total, (state.qf_constraint, state.pairs))
         return state, total, jnp.where(higher[:, None], force, peaks), health | state.health
 
     zeros = jax.tree.map(
@@ -130,9 +123,7 @@ def _loop(count: int, body: Callable[[Array, Any], Any], carry: Any) -> Any:
     )
 
 
-def _fill(
-    count: int, advance: Callable[[Array, Any], Any], carry: Any, row: Any
-) -> tuple[Any, Any]:
+def _fill(count: int, advance: Callable[[Array, Any], Any], carry: Any, row: Any) -> tuple[Any, Any]:
     """Allocate `count` rows like `row`, and write what `advance(index, carry)` gives into each."""
 
     def body(index: Array, loop: Any) -> Any:
@@ -141,9 +132,7 @@ def _fill(
             lambda rows, x: lax.dynamic_update_index_in_dim(rows, x, index, 0), loop[1], new
         )
 
-    return _loop(
-        count, body, (carry, jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), row))
-    )
+    return _loop(count, body, (carry, jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), row)))
 
 
 def _fill_in_stretches(
@@ -216,10 +205,5 @@ def _rollout(
     (state, memory), rows = fill(steps, advance, (state, memory), blank)
     duration = jnp.asarray(substeps * system.timestep, dtype)
     return Record(
-        **rows,
-        duration=duration,
-        state=state,
-        memory=memory,
-        topology=system.topology,
-        source=system.source,
+        **rows, duration=duration, state=state, memory=memory, topology=system.topology, source=system.source
     )

@@ -66,12 +66,8 @@ class Motion(NamedTuple):
         speed = jnp.where(self.clock.impact, jacobian @ self.qd, mend - drift)
         return self.rigid(jacobian, speed, -jnp.inf, jnp.inf)
 
-    def springs(
-        self, jacobian: Any, force: Array, stiffness: Any, damping: Any, bounds: Any
-    ) -> Rows:
-        law = laws.spring(
-            force, stiffness, damping, jacobian @ self.qd, self.inertia(jacobian), self.clock
-        )
+    def springs(self, jacobian: Any, force: Array, stiffness: Any, damping: Any, bounds: Any) -> Rows:
+        law = laws.spring(force, stiffness, damping, jacobian @ self.qd, self.inertia(jacobian), self.clock)
         finite = jnp.isfinite(bounds)
         impulses = jnp.where(finite, self.clock.length * jnp.where(finite, bounds, 0.0), bounds)
         return self.rows(jacobian, *law, *impulses.T)
@@ -82,20 +78,13 @@ def count(topology: Topology) -> tuple[int, int]:
     joints, tendons = topology.joints, topology.tendons
     limits = 2 * len(joints.limited) - np.sum(joints.kind[joints.limited] == Joint.BALL)
     tendon_rows = 2 * len(tendons.limited) + np.count_nonzero(tendons.friction)
-    equalities = len(topology.couplings) + sum(
-        3 if a.quats is None else 6 for a in topology.attachments
-    )
+    equalities = len(topology.couplings) + sum(3 if a.quats is None else 6 for a in topology.attachments)
     constraints = int(topology.nv + limits + tendon_rows + equalities)
     return constraints + len(_sprung(topology)) + len(topology.actuators.servo), constraints
 
 
 def build(
-    topology: Topology,
-    parameters: Parameters,
-    poses: Poses,
-    scripted: Array,
-    drive: Drive,
-    motion: Motion,
+    topology: Topology, parameters: Parameters, poses: Poses, scripted: Array, drive: Drive, motion: Motion
 ) -> Rows:
     """`scripted` holds the twists of mocap bodies."""
     angles = actuation.coordinates(topology, motion.q)
@@ -113,9 +102,7 @@ def build(
     return jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
 
 
-def _between(
-    motion: Motion, jacobian: Table, angles: Array, bounds: Any, fastest: Any
-) -> list[Rows]:
+def _between(motion: Motion, jacobian: Table, angles: Array, bounds: Any, fastest: Any) -> list[Rows]:
     position = jacobian @ angles
     return [
         motion.stops(jacobian, position - bounds[:, 0], position, fastest),
@@ -123,9 +110,7 @@ def _between(
     ]
 
 
-def _joint_limits(
-    topology: Topology, parameters: Parameters, angles: Array, motion: Motion
-) -> list[Rows]:
+def _joint_limits(topology: Topology, parameters: Parameters, angles: Array, motion: Motion) -> list[Rows]:
     joints, unit, parts = topology.joints, np.eye(topology.nv), []
     kind, dof = joints.kind[joints.limited], joints.dof_start[joints.limited]
     bounds = parameters.joint_range + joints.margin[joints.limited, None] * np.array([[1, -1]])
@@ -136,9 +121,7 @@ def _joint_limits(
         dofs = dof[balls, None] + np.arange(3)
         axis, angle = spatial.direction(select(angles, dofs))
         jacobian = -jnp.einsum("ra,rad->rd", axis, unit[dofs])
-        parts.append(
-            motion.stops(jacobian, select(bounds, balls)[:, 1] - angle, angle, _TURN_SPEED)
-        )
+        parts.append(motion.stops(jacobian, select(bounds, balls)[:, 1] - angle, angle, _TURN_SPEED))
     return parts
 
 
@@ -149,9 +132,7 @@ def _sprung(topology: Topology) -> Table:
 def _tendons(topology: Topology, angles: Array, motion: Motion) -> list[Rows]:
     tendons, parts = topology.tendons, []
     if len(limited := tendons.limited):
-        parts += _between(
-            motion, tendons.moment[limited], angles, tendons.range[limited], _TURN_SPEED
-        )
+        parts += _between(motion, tendons.moment[limited], angles, tendons.range[limited], _TURN_SPEED)
     if len(rough := np.flatnonzero(tendons.friction)):
         friction = motion.clock.length * tendons.friction[rough]
         parts.append(motion.rigid(tendons.moment[rough], 0.0, -friction, friction))
@@ -162,9 +143,7 @@ def _tendons(topology: Topology, angles: Array, motion: Motion) -> list[Rows]:
         stiffness = jnp.where(slack, 0.0, tendons.stiffness[sprung])
         stretch = length - jnp.where(length < longest, shortest, longest)
         force = -stiffness * stretch - damping * (moment @ motion.qd)
-        parts.append(
-            motion.springs(moment, force, stiffness, damping, np.array([[-np.inf, np.inf]]))
-        )
+        parts.append(motion.springs(moment, force, stiffness, damping, np.array([[-np.inf, np.inf]])))
     return parts
 
 
@@ -182,9 +161,7 @@ def _couplings(topology: Topology, angles: Array, motion: Motion) -> list[Rows]:
     return [motion.equal(first - jnp.asarray(slope)[:, None] * second, first @ travel - value)]
 
 
-def _attachment(
-    topology: Topology, poses: Poses, scripted: Array, tie: Attachment, motion: Motion
-) -> Rows:
+def _attachment(topology: Topology, poses: Poses, scripted: Array, tie: Attachment, motion: Motion) -> Rows:
     bodies = np.array(tie.bodies)
     origin, pos, quat, rotation = (select(x, bodies) for x in poses[:4])
     arm = pos + spatial.apply(rotation, tie.anchors)

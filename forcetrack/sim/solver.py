@@ -66,9 +66,7 @@ def _tolerance(problem: Problem, count: Array) -> Array:
 def over_points(
     topology: Topology, function: Any, active: Array, items: Any, shared: Any, bins: Any
 ) -> list[Any]:
-    return kernel.sweep(
-        function, active, items, shared, bins, unroll=len(active) <= UNROLLED_POINTS
-    )
+    return kernel.sweep(function, active, items, shared, bins, unroll=len(active) <= UNROLLED_POINTS)
 
 
 def point_bodies(topology: Topology) -> np.ndarray:
@@ -112,12 +110,8 @@ def _evaluate(topology: Topology, problem: Problem, now: Solution, give: Array) 
 
     items = problem.points, now.points, point_twists(topology, problem.axes, now.change)
     bins = [None, *body_bins(topology)]
-    points, first, second = over_points(
-        topology, one, problem.active, items, (problem.step, give), bins
-    )
-    return Solution(
-        residual + kinematics.joint_forces(topology, problem.axes, first + second), rows, points
-    )
+    points, first, second = over_points(topology, one, problem.active, items, (problem.step, give), bins)
+    return Solution(residual + kinematics.joint_forces(topology, problem.axes, first + second), rows, points)
 
 
 @jax.jit
@@ -148,7 +142,7 @@ def _factor(topology: Topology, problem: Problem, now: Solution, give: Array) ->
         matrix = lax.dynamic_update_index_in_dim(matrix, jnp.where(later, ratios, column), k, 1)
         return matrix - jnp.outer(ratios, jnp.where(later, row, 0.0)), None
 
-    return lax.scan(eliminate, matrix, index)[0]
+    return lax.scan(eliminate, matrix, jnp.asarray(index))[0]
 
 
 def _contact_matrix(topology: Topology, problem: Problem, now: Solution, give: Array) -> Array:
@@ -163,9 +157,7 @@ def _contact_matrix(topology: Topology, problem: Problem, now: Solution, give: A
 
     items = problem.points, now.points, point_twists(topology, axes, now.change)
     bins = [*body_bins(topology), Bins.of(link.ravel(), len(links))]
-    first, second, across = over_points(
-        topology, one, problem.active, items, (problem.step, give), bins
-    )
+    first, second, across = over_points(topology, one, problem.active, items, (problem.step, give), bins)
     own = select(kinematics.subtree_sums(topology, first + second), topology.dof_body)
     carried = dynamics.carried_by(topology)
     matrix = jnp.where(carried, apply(own.mT, axes) @ axes.T, 0.0)
@@ -177,35 +169,21 @@ def _contact_matrix(topology: Topology, problem: Problem, now: Solution, give: A
     ones, others = links[moving].T
     blocks = jnp.zeros((count, count, 6, 6), axes.dtype)
     blocks = (
-        blocks.at[others, ones]
-        .add(select(across[0], moving))
-        .at[ones, others]
-        .add(select(across[1], moving))
+        blocks.at[others, ones].add(select(across[0], moving)).at[ones, others].add(select(across[1], moving))
     )
-    columns = apply(
-        select(kinematics.subtree_sums(topology, blocks), topology.dof_body), axes[:, None]
-    )
+    columns = apply(select(kinematics.subtree_sums(topology, blocks), topology.dof_body), axes[:, None])
     wrenches = select(kinematics.subtree_sums(topology, columns.swapaxes(0, 1)), topology.dof_body)
     return matrix + dot(wrenches, axes[:, None])
 
 
 @partial(jax.jit, static_argnums=0)
 def _correct(
-    topology: Topology,
-    problem: Problem,
-    now: Solution,
-    give: Array,
-    factors: Array,
-    modelled: Solution,
+    topology: Topology, problem: Problem, now: Solution, give: Array, factors: Array, modelled: Solution
 ) -> Solution:
     """The further change that balances momentum, and the impulses at it. Linear in `modelled`."""
     solve = partial(lax.linalg.triangular_solve, factors, left_side=True)
-    further = jnp.flip(
-        solve(solve(jnp.flip(modelled.change)[:, None], lower=True, unit_diagonal=True))[:, 0]
-    )
-    rows = modelled.rows - _linearize_rows(problem.rows, now, give)[1] * (
-        problem.rows.jacobian @ further
-    )
+    further = jnp.flip(solve(solve(jnp.flip(modelled.change)[:, None], lower=True, unit_diagonal=True))[:, 0])
+    rows = modelled.rows - _linearize_rows(problem.rows, now, give)[1] * (problem.rows.jacobian @ further)
     if problem.points is None:
         return Solution(further, rows, modelled.points)
 
@@ -219,9 +197,7 @@ def _correct(
     return Solution(further, rows, modelled.points - relief)
 
 
-def _misses(
-    topology: Topology, problem: Problem, now: Solution, give: Array, tolerance: Array
-) -> Array:
+def _misses(topology: Topology, problem: Problem, now: Solution, give: Array, tolerance: Array) -> Array:
     """Whether any row or point is further from its law than the tolerance."""
     squared, least = tolerance**2, laws.SETTLE_SPEED * problem.rows.inertia
     errors = _linearize_rows(problem.rows, now, give)[2] - now.rows
@@ -235,9 +211,7 @@ def _misses(
 
     items = problem.points, now.points, point_twists(topology, problem.axes, now.change)
     bins = [Bins.of(np.zeros(len(now.points)), 1)]
-    (count,) = over_points(
-        topology, one, problem.active, items, (squared, problem.step, give), bins
-    )
+    (count,) = over_points(topology, one, problem.active, items, (squared, problem.step, give), bins)
     return misses | (count[0] > 0)
 
 
@@ -245,9 +219,7 @@ def _damped_give(count: Array, dtype: Any) -> Array:
     """Plain Newton can cycle between sticking and sliding, so ever slower ramps of damping follow it."""
     exponent, start = jnp.asarray(math.log(_give(dtype)), dtype), _PLAIN
     for length, first, last in _RAMPS:
-        ramp = math.log(first) + (count - start).astype(dtype) * (
-            math.log(last / first) / (length - 1)
-        )
+        ramp = math.log(first) + (count - start).astype(dtype) * (math.log(last / first) / (length - 1))
         exponent = jnp.where((count >= start) & (count < start + length), ramp, exponent)
         start += length + _PLAIN
     return jnp.exp(exponent)
@@ -289,9 +261,7 @@ def _implicit_jvp(topology: Topology, primals: Any, tangents: Any) -> tuple[Solu
     problem, now = primals[0], implicit(topology, *primals)
     give = jnp.asarray(_give(now.change.dtype), now.change.dtype)
     correct = partial(_correct, topology, problem, now, give, _factor(topology, problem, now, give))
-    moved = jax.jvp(
-        lambda problem: _evaluate(topology, problem, now, give), (problem,), tangents[:1]
-    )[1]
+    moved = jax.jvp(lambda problem: _evaluate(topology, problem, now, give), (problem,), tangents[:1])[1]
     first = correct(moved)
     left = jax.jvp(lambda now: _evaluate(topology, problem, now, give), (now,), (first,))[1]
     second = correct(jax.tree.map(jnp.add, moved, left))

@@ -54,9 +54,7 @@ class Source:
 
     def index(self, kind: str, name: str) -> int:
         if name not in self.names[kind]:
-            raise SceneError(
-                f"{self.label}: no {kind} {name!r}; {choices(str(name), self.names[kind])}"
-            )
+            raise SceneError(f"{self.label}: no {kind} {name!r}; {choices(str(name), self.names[kind])}")
         return self.names[kind].index(name)
 
     def geoms(self, name: str) -> np.ndarray:

@@ -35,9 +35,7 @@ def linearize(system: System, contacts: Sequence[Sequence[str]]) -> Statics:
     mujoco.mj_fullM(model, data, mass)
     low, high = np.asarray(system.parameters.actuator_control_range, float).T
     middle = np.clip(0, low + 1e-6, high - 1e-6)
-    changes = [
-        applied(middle + nudge) - applied(middle - nudge) for nudge in 1e-6 * np.eye(model.nu)
-    ]
+    changes = [applied(middle + nudge) - applied(middle - nudge) for nudge in 1e-6 * np.eye(model.nu)]
     drive = np.reshape(changes, (model.nu, model.nv)).T / 2e-6
 
     def nearest(between: Sequence[str]) -> tuple[float, np.ndarray]:
@@ -50,9 +48,7 @@ def linearize(system: System, contacts: Sequence[Sequence[str]]) -> Statics:
             mujoco.mj_kinematics(model, data)
             return min(mujoco.mj_geomDistance(model, data, *pair, 1e3, None) for pair in pairs)
 
-        return gap(np.zeros(model.nv)), np.array(
-            [gap(x) - gap(-x) for x in 1e-4 * np.eye(model.nv)]
-        ) / 2e-4
+        return gap(np.zeros(model.nv)), np.array([gap(x) - gap(-x) for x in 1e-4 * np.eye(model.nv)]) / 2e-4
 
     rest = applied(middle) - drive @ middle
     gaps, opening = map(np.array, zip(*map(nearest, contacts), strict=True))

@@ -81,15 +81,7 @@ def tables(system: System) -> list[Table]:
         Table("Actuators", ["name", "kind", "gear", "gain", "control", "force"], actuators),
         Table(
             "Contact pairs",
-            [
-                "first",
-                "second",
-                "shapes",
-                "friction",
-                "torsional [m]",
-                "rolling [m]",
-                "normal force",
-            ],
+            ["first", "second", "shapes", "friction", "torsional [m]", "rolling [m]", "normal force"],
             pairs,
         ),
         Table(
@@ -102,5 +94,7 @@ def tables(system: System) -> list[Table]:
 
 def _law(values: Any, pair: int) -> str:
     if values.pair_stiffness[pair]:
-        return f"stiffness {values.pair_stiffness[pair]:.5g} N/m, damping {values.pair_damping[pair]:.5g} N·s/m"
+        return (
+            f"stiffness {values.pair_stiffness[pair]:.5g} N/m, damping {values.pair_damping[pair]:.5g} N·s/m"
+        )
     return f"rigid, restitution {values.pair_restitution[pair]:.5g}"

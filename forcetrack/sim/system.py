@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -14,9 +15,9 @@ from forcetrack.errors import choices
 from forcetrack.sim import solids, spatial
 from forcetrack.sim.errors import InputError, SceneError, as_array, bounded
 from forcetrack.sim.forces import Forces
-from forcetrack.sim.state import State
 from forcetrack.sim.parameters import Parameters
 from forcetrack.sim.source import Source
+from forcetrack.sim.state import State
 from forcetrack.sim.topology import Shape, Topology
 
 ENGINES = ("forcetrack", "xla", "brax", "mjx")
@@ -134,25 +135,16 @@ class System(struct.PyTreeNode):
         elif damping is not None:
             known = self.parameters.pair_stiffness
             if not isinstance(known, jax.core.Tracer) and not np.asarray(known)[rows].all():
-                raise InputError(
-                    f"{where} damping needs a stiffness; a rigid contact takes a restitution"
-                )
+                raise InputError(f"{where} damping needs a stiffness; a rigid contact takes a restitution")
         return system._set(rows, pair_damping=_optional(f"{where} damping", damping))
 
-    def with_body(
-        self, name: str, *, mass: Any = None, inertia: Any = None, com: Any = None
-    ) -> Self:
+    def with_body(self, name: str, *, mass: Any = None, inertia: Any = None, com: Any = None) -> Self:
         """The inertia follows the mass, unless it is given: three moments about the body's axes."""
         body, system, where = self.source.index("body", name), self, f"body {name!r}:"
         if body == 0:
-            raise InputError(
-                f"{where} the world has no mass; choose from {', '.join(self.body_names)}"
-            )
+            raise InputError(f"{where} the world has no mass; choose from {', '.join(self.body_names)}")
         if mass is not None:
-            mass, old = (
-                bounded(f"{where} mass", mass, positive=True),
-                self.parameters.body_mass[body],
-            )
+            mass, old = (bounded(f"{where} mass", mass, positive=True), self.parameters.body_mass[body])
             scale = spatial.divide(mass, old, old > 0)
             geom_mass = self.geom_mass * jnp.where(self.topology.geom_body == body, scale, 1.0)
             system = system.replace(geom_mass=geom_mass)
@@ -162,9 +154,7 @@ class System(struct.PyTreeNode):
         if inertia is not None:
             inertia = jnp.diag(bounded(f"{where} inertia", inertia, (3,), positive=True))
         return system._set(
-            body,
-            body_inertia=inertia,
-            body_com=None if com is None else as_array(f"{where} com", com, (3,)),
+            body, body_inertia=inertia, body_com=None if com is None else as_array(f"{where} com", com, (3,))
         )
 
     def with_geom(self, name: str, *, size: Any) -> Self:
@@ -172,11 +162,7 @@ class System(struct.PyTreeNode):
 
         So does the mass, where it came from a density.
         """
-        geom, model, parameters = (
-            self.source.index("geom", name),
-            self.source.model,
-            self.parameters,
-        )
+        geom, model, parameters = (self.source.index("geom", name), self.source.model, self.parameters)
         shape, body = Shape(model.geom_type[geom]), int(model.geom_bodyid[geom])
         if shape not in solids.SIZES:
             raise SceneError(f"geom {name!r} is a {shape.name.lower()}, which has no size to set")
@@ -185,23 +171,15 @@ class System(struct.PyTreeNode):
         system = self._set(geom, geom_size=new)
         if model.body_mass[body] == 0:
             return system
-        pos, rotation = (
-            np.array(model.geom_pos[geom]),
-            spatial.matrix(np.array(model.geom_quat[geom])),
-        )
-        (old_volume, old_spread), (volume, spread) = (
-            solids.solid(shape, old),
-            solids.solid(shape, new),
-        )
+        pos, rotation = (np.array(model.geom_pos[geom]), spatial.matrix(np.array(model.geom_quat[geom])))
+        (old_volume, old_spread), (volume, spread) = (solids.solid(shape, old), solids.solid(shape, new))
         old_mass = self.geom_mass[geom]
         mass = old_mass * volume / old_volume if self.source.by_density[geom] else old_mass
         total = solids.body_moments(
             parameters.body_mass[body], parameters.body_com[body], parameters.body_inertia[body]
         )
         for signed, squares in ((-old_mass, old_spread), (mass, spread)):
-            total += solids.moments(
-                signed, pos, rotation @ jnp.diag(jnp.stack(squares)) @ rotation.T
-            )
+            total += solids.moments(signed, pos, rotation @ jnp.diag(jnp.stack(squares)) @ rotation.T)
         body_mass, com, inertia = solids.from_moments(total)
         system = system.replace(geom_mass=self.geom_mass.at[geom].set(mass))
         return system._set(body, body_mass=body_mass, body_com=com, body_inertia=inertia)
@@ -216,15 +194,9 @@ class System(struct.PyTreeNode):
         armature: Any = None,
     ) -> Self:
         dofs = np.flatnonzero(self.topology.joints.dof_joint == self.source.index("joint", name))
-        values = {
-            "damping": damping,
-            "friction": friction,
-            "stiffness": stiffness,
-            "armature": armature,
-        }
+        values = {"damping": damping, "friction": friction, "stiffness": stiffness, "armature": armature}
         return self._set(
-            dofs,
-            **{f"dof_{key}": _optional(f"joint {name!r}: {key}", x) for key, x in values.items()},
+            dofs, **{f"dof_{key}": _optional(f"joint {name!r}: {key}", x) for key, x in values.items()}
         )
 
     def with_actuator(self, name: str, *, gain: Any = None, kp: Any = None, kv: Any = None) -> Self:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-Table = np.ndarray
+Table = Any  # A NumPy array. Its own type would make a product with a JAX array look like NumPy too.
 
 
 class Joint(IntEnum):
@@ -147,9 +147,7 @@ class Topology:
 
     @cached_property
     def digest(self) -> str:
-        leaves, structure = jax.tree.flatten(
-            [getattr(self, f.name) for f in dataclasses.fields(self)]
-        )
+        leaves, structure = jax.tree.flatten([getattr(self, f.name) for f in dataclasses.fields(self)])
         digest = hashlib.sha256(str(structure).encode())
         for array in map(np.asarray, leaves):
             digest.update(repr((array.shape, array.dtype)).encode() + array.tobytes())

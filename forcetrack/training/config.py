@@ -3,7 +3,7 @@
 import contextlib
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -45,7 +45,7 @@ class Origin:
         return ConfigError(f"{place}: {name}: {problem}" if name else f"{place}: {problem}")
 
     @contextlib.contextmanager
-    def at(self, *keys: Any) -> Iterator[None]:
+    def at(self, *keys: Any) -> Generator[None]:
         """Blame any mistake that is found inside on this value."""
         try:
             yield
@@ -141,9 +141,7 @@ def _override(values: Any, override: str) -> Keys:
             key = int(key)
         elif not isinstance(values, dict):
             holds = (
-                f"a list of {len(values)}, counted from 0"
-                if isinstance(values, list)
-                else "a single value"
+                f"a list of {len(values)}, counted from 0" if isinstance(values, list) else "a single value"
             )
             raise ConfigError(f"override {override!r}: {'.'.join(parts[: depth - 1])} is {holds}")
         keys.append(key)
@@ -165,7 +163,5 @@ def _explain(error: Any) -> str:
         return "this key is required"
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
-    problem = (
-        "should be a mapping of keys to values" if error["type"] == "model_type" else error["msg"]
-    )
+    problem = "should be a mapping of keys to values" if error["type"] == "model_type" else error["msg"]
     return f"{problem.removeprefix('Input ')}, but is {str(error['input'])[:60]!r}"

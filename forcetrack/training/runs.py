@@ -6,6 +6,7 @@ import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -24,13 +25,11 @@ CONFIG, METRICS, CHECKPOINT = "config.yaml", "metrics.csv", "checkpoint.safetens
 
 
 @eqx.filter_jit
-def _episodes(
-    task: Task, controller: Scaled, seeds: jax.Array
-) -> tuple[sim.Record, dict[str, jax.Array]]:
+def _episodes(task: Task, controller: Scaled, seeds: Any) -> tuple[sim.Record, dict[str, jax.Array]]:
     """Training draws from another stream of keys, so these episodes are fresh."""
-    records = jax.vmap(
-        lambda seed: task.rollout(controller, jax.random.fold_in(jax.random.key(seed), 2))
-    )(seeds)
+    records = jax.vmap(lambda seed: task.rollout(controller, jax.random.fold_in(jax.random.key(seed), 2)))(
+        seeds
+    )
     return records, jax.vmap(task.errors)(records)
 
 
@@ -53,9 +52,7 @@ class Run:
 
     def rollout(self, seed: int = 0) -> sim.Record:
         """One fresh episode under the controller."""
-        return jax.tree.map(
-            lambda x: x[0], _episodes(self.task, self.controller, np.array([seed]))[0]
-        )
+        return jax.tree.map(lambda x: x[0], _episodes(self.task, self.controller, np.array([seed]))[0])
 
     def evaluate(self, episodes: int = 16) -> tuple[sim.Record, dict[str, float]]:
         """The episodes of seeds 0, 1, ..., and the worst of each of their errors [N]."""
@@ -68,7 +65,7 @@ def untrained(task: Task, settings: Config) -> trainer.Learner:
 
 
 @eqx.filter_jit
-def _untrained(task: Task, settings: Controller, seed: jax.Array) -> trainer.Learner:
+def _untrained(task: Task, settings: Controller, seed: Any) -> trainer.Learner:
     return trainer.begin(task.controller(settings, jax.random.key(seed)))
 
 
@@ -104,15 +101,10 @@ def create(folder: Path, loaded: Loaded) -> None:
 
 def require_same(folder: Path, loaded: Loaded) -> None:
     """A run goes on only with the task that it began with."""
-    before, now = (
-        config.load_config(folder / CONFIG).config.model_dump(),
-        resolved(loaded).model_dump(),
-    )
+    before, now = (config.load_config(folder / CONFIG).config.model_dump(), resolved(loaded).model_dump())
     for key, value in now.items():
         if before[key] != value:
-            raise loaded.origin.error(
-                (key,), f"cannot resume {folder}, which began with {before[key]}"
-            )
+            raise loaded.origin.error((key,), f"cannot resume {folder}, which began with {before[key]}")
     for place, file in _scene_files(loaded).items():
         if (folder / place).read_bytes() != file.read_bytes():
             raise RunError(f"{file}: cannot resume, since it differs from {folder / place}")
@@ -127,8 +119,6 @@ def save(folder: Path, learner: trainer.Learner, metrics: list[dict[str, float]]
     """The metrics go first, so they are never behind the checkpoint."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows(
-        [*map(list, metrics[:1]), *([f"{x:.9g}" for x in row.values()] for row in metrics)]
-    )
+    writer.writerows([*map(list, metrics[:1]), *([f"{x:.9g}" for x in row.values()] for row in metrics)])
     checkpoints.write_atomically(folder / METRICS, text.getvalue().encode())
     checkpoints.save(folder / CHECKPOINT, learner, len(metrics))

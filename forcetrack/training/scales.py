@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forcetrack.sim.statics import Statics
+from forcetrack.sim.topology import Table
 
 RESPONSE = 10  # [control steps] The time in which a controller is expected to react.
 _UNLIMITED = 1e6  # The room of an actuator with no limit, in units of its scale.
@@ -14,17 +15,15 @@ _log = logging.getLogger("forcetrack.training")
 
 
 class Natural(NamedTuple):
-    speed: np.ndarray  # (target,) [m/s] what the target force gives its body in the response time
-    gap: np.ndarray  # (target,) [m] how far that speed goes in it
-    centre: np.ndarray  # (actuator,) the action that best balances weight and targets
-    action: np.ndarray  # (actuator,) the change that moves a force by its target
-    room: np.ndarray  # (actuator, 2)
-    lift: np.ndarray  # (dof,) the least motion that opens every gap by a metre
+    speed: Table  # (target,) [m/s] what the target force gives its body in the response time
+    gap: Table  # (target,) [m] how far that speed goes in it
+    centre: Table  # (actuator,) the action that best balances weight and targets
+    action: Table  # (actuator,) the change that moves a force by its target
+    room: Table  # (actuator, 2)
+    lift: Table  # (dof,) the least motion that opens every gap by a metre
 
 
-def natural(
-    statics: Statics, targets: dict[str, float], limits: np.ndarray, period: float
-) -> Natural:
+def natural(statics: Statics, targets: dict[str, float], limits: np.ndarray, period: float) -> Natural:
     forces, time = np.array(list(targets.values())), RESPONSE * period
     response = np.linalg.solve(statics.mass, statics.opening.T).T
     coupling = response @ statics.opening.T
@@ -32,9 +31,7 @@ def natural(
     leverage = -masses[:, None] * (response @ statics.drive)  # of each action on each force
 
     whiten = np.linalg.inv(np.linalg.cholesky(statics.mass))
-    balance = np.linalg.lstsq(
-        whiten @ statics.drive, -whiten @ (statics.rest + forces @ statics.opening)
-    )[0]
+    balance = np.linalg.lstsq(whiten @ statics.drive, -whiten @ (statics.rest + forces @ statics.opening))[0]
     span = limits[:, 1] - limits[:, 0]
     sensitivity = np.max(abs(leverage) / forces[:, None], 0)
     fallback = np.where(np.isfinite(span), span / 4, np.where(sensitivity > 1e-9, np.inf, 1.0))

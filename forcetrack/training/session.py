@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +34,7 @@ def train(
 
     Under `jax.distributed` every process calls this, and the first writes the folder.
     """
-    loaded, folder = (
-        config if isinstance(config, Loaded) else load_config(config, overrides),
-        Path(out),
-    )
+    loaded, folder = (config if isinstance(config, Loaded) else load_config(config, overrides), Path(out))
     settings, task, writes = loaded.config, build_task(loaded), jax.process_index() == 0
     with _claim(folder, resume) if writes else contextlib.nullcontext():
         learner, history = runs.untrained(task, settings), []
@@ -59,17 +56,10 @@ def train(
         try:
             for index in range(len(history), settings.train.updates):
                 numbers = tuple(
-                    map(
-                        np.array,
-                        (settings.seed, index, trainer.learning_rate(settings.train, index)),
-                    )
+                    map(np.array, (settings.seed, index, trainer.learning_rate(settings.train, index)))
                 )
-                learner, metrics = _on_host(
-                    trainer.update(task, progress[0], numbers, settings.train.worlds)
-                )
-                history.append(
-                    {"update": index + 1, **{name: float(x) for name, x in metrics.items()}}
-                )
+                learner, metrics = _on_host(trainer.update(task, progress[0], numbers, settings.train.worlds))
+                history.append({"update": index + 1, **{name: float(x) for name, x in metrics.items()}})
                 _require_progress(loaded, history[-1])
                 progress = learner, index + 1
                 if index == 0 or time.monotonic() - saved > SAVE_INTERVAL:
@@ -86,14 +76,12 @@ def _on_host(tree: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _claim(folder: Path, resume: bool) -> Iterator[None]:
+def _claim(folder: Path, resume: bool) -> Generator[None]:
     """Hold the folder against other processes, and never write over what is in it."""
     folder.mkdir(parents=True, exist_ok=True)
     contents = {path.name for path in folder.iterdir()} - {_LOCK}
     if runs.CONFIG in contents and not resume:
-        raise RunError(
-            f"{folder} already holds a run; choose another folder, or go on with --resume"
-        )
+        raise RunError(f"{folder} already holds a run; choose another folder, or go on with --resume")
     unfinished = resume and (folder / _LOCK).exists()
     if contents and runs.CONFIG not in contents and not unfinished:
         raise RunError(f"{folder} is not empty; choose a new folder")

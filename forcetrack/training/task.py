@@ -38,9 +38,7 @@ class Task(eqx.Module):
 
     def start(self, key: Array) -> sim.State:
         height = jax.random.uniform(key, (), self.lift.dtype, *self.start_range)
-        q = kinematics.integrate(
-            self.system.topology.joints, self.system.init_q, height * self.lift
-        )
+        q = kinematics.integrate(self.system.topology.joints, self.system.init_q, height * self.lift)
         return sim.pipeline.init(self.system, q)
 
     def forces(self, seen: Forces) -> Array:
@@ -52,10 +50,7 @@ class Task(eqx.Module):
 
     def observe(self, state: sim.State) -> Array:
         """Each target's gap and force error (capped, to hide impacts), then the posture and qd."""
-        seen, posture = (
-            self.system.forces(state),
-            (state.q - self.system.init_q)[_posture(self.system)],
-        )
+        seen, posture = (self.system.forces(state), (state.q - self.system.init_q)[_posture(self.system)])
         gaps, error = jnp.maximum(self.gaps(seen), 0), self.forces(seen) - self.targets
         return jnp.concatenate([gaps, jnp.minimum(error, self.targets), posture, state.qd])
 
@@ -65,17 +60,21 @@ class Task(eqx.Module):
 
         return sim.rollout(self.system, self.start(key), control, self.steps, self.substeps)
 
-    def loss(self, record: sim.Record) -> Array:
-        """Grows only as a logarithm, so a hard landing cannot drown the hold. Later rows count more.
+    def cost(self, forces: Array, gaps: Array, gaps_before: Array) -> Array:
+        """Of one control step. It grows as a logarithm, so a hard landing cannot drown the hold.
 
         Out of contact a force has no gradient, so an open gap costs too: hovering never pays. So
         does the speed of an open gap, which a bounce leaves as it was.
         """
-        error = self.forces(record) / self.targets[None] - 1
-        opening = jnp.maximum(self.gaps(record), 0) / self.gap_scale[None]
-        speed = scales.RESPONSE * jnp.diff(opening, axis=0, append=opening[-1:])
-        cost = jnp.log1p(_size(error, _SMOOTH)) + _GAP_WEIGHT * jnp.log1p(opening + _size(speed, 0.1))
-        return jnp.mean(cost * jnp.linspace(0, 2, self.steps)[:, None])
+        opening, before = (jnp.maximum(x, 0) / self.gap_scale for x in (gaps, gaps_before))
+        apart = opening + _size(scales.RESPONSE * (opening - before), 0.1)
+        return jnp.mean(jnp.log1p(_size(forces / self.targets - 1, _SMOOTH)) + _GAP_WEIGHT * jnp.log1p(apart))
+
+    def loss(self, record: sim.Record) -> Array:
+        """The mean cost of an episode, in which later steps count more."""
+        gaps = self.gaps(record)
+        costs = jax.vmap(self.cost)(self.forces(record)[1:], gaps[1:], gaps[:-1])
+        return jnp.mean(costs * jnp.linspace(0, 2, self.steps)[1:])
 
     def errors(self, record: sim.Record) -> dict[str, Array]:
         """[N] Over one episode, and over its second half."""
@@ -114,11 +113,11 @@ def build_system(loaded: Loaded) -> sim.System:
         system = sim.load(loaded.scene)
     for index, contact in enumerate(loaded.config.contacts):
         with loaded.origin.at("contacts", index):
-            system = system.with_contact(
-                *contact.between, **contact.model_dump(exclude={"between"})
-            )
+            system = system.with_contact(*contact.between, **contact.model_dump(exclude={"between"}))
     with loaded.origin.at("engine"):
-        return engines.chosen(system, loaded.config.engine)
+        system = system.with_engine(loaded.config.engine)
+        engines.require(system)
+    return system
 
 
 def _timing(loaded: Loaded, timestep: float) -> tuple[int, int]:
@@ -128,13 +127,10 @@ def _timing(loaded: Loaded, timestep: float) -> tuple[int, int]:
     if episode.control_rate and abs(exact / substeps - 1) > 1e-3:
         problem = f"must be a whole number of the scene's {timestep:g} s time steps"
         raise loaded.origin.error(
-            ("episode", "control_rate"),
-            f"a control step {problem}; try {1 / (substeps * timestep):.5g}",
+            ("episode", "control_rate"), f"a control step {problem}; try {1 / (substeps * timestep):.5g}"
         )
     if not 2 * substeps <= episode.seconds / timestep <= MOST_STEPS:
-        limits = (
-            f"from {2 * substeps * timestep:g} (two control steps) to {MOST_STEPS * timestep:g}"
-        )
+        limits = f"from {2 * substeps * timestep:g} (two control steps) to {MOST_STEPS * timestep:g}"
         raise loaded.origin.error(("episode", "seconds"), f"must be {limits}")
     return round(episode.seconds / (substeps * timestep)), substeps
 
@@ -142,9 +138,7 @@ def _timing(loaded: Loaded, timestep: float) -> tuple[int, int]:
 def build_task(loaded: Loaded) -> Task:
     config, system = loaded.config, build_system(loaded)
     if system.nu == 0:
-        raise loaded.origin.error(
-            ("scene",), "there is nothing to train: the scene has no actuator"
-        )
+        raise loaded.origin.error(("scene",), "there is nothing to train: the scene has no actuator")
     for name, target in config.targets.items():
         with loaded.origin.at("targets", name, "between"):
             system = system.with_contact(*target.between)
@@ -157,11 +151,9 @@ def build_task(loaded: Loaded) -> Task:
     sizes = scales.natural(rest, values, limits, substeps * timestep)
 
     gap = rest.gaps.min()
-    start_range = (
-        np.array(config.episode.start_gap or gap + max(gap, 0) * np.array([-0.5, 0.5])) - gap
-    )
+    start_range = np.array(config.episode.start_gap or gap + max(gap, 0) * np.array([-0.5, 0.5])) - gap
     posture, speeds = np.ones(len(_posture(system))), np.full(system.nv, sizes.speed.min())
-    observation = np.concatenate([sizes.gap, list(values.values()), posture, speeds])
+    observation: Any = np.concatenate([sizes.gap, list(values.values()), posture, speeds])
     arrays: Any = np.array(list(values.values())), sizes.gap, start_range, sizes.lift
     arrays += (controllers.Scales(observation, sizes.centre, sizes.action, sizes.room),)
     return Task(system, *jax.device_put(arrays), tuple(values), between, steps, substeps)

@@ -39,10 +39,7 @@ def _world(task: Task, controller: Scaled, key: Array) -> tuple[Any, dict[str, A
 
     def loss(network: Any) -> tuple[Array, dict[str, Array]]:
         record = task.rollout(Scaled(network, controller.scales), key)
-        return task.loss(record), {
-            **task.errors(record),
-            "flagged": record.health.any(),
-        }
+        return task.loss(record), {**task.errors(record), "flagged": record.health.any()}
 
     (value, metrics), gradient = eqx.filter_value_and_grad(loss, has_aux=True)(controller.network)
     norm = optax.tree.norm(gradient)
@@ -53,9 +50,7 @@ def _world(task: Task, controller: Scaled, key: Array) -> tuple[Any, dict[str, A
     return gradient, {**metrics, "flagged_worlds": flagged * 1.0, "dropped_worlds": ~finite * 1.0}
 
 
-def gradient(
-    task: Task, controller: Scaled, key: Array, worlds: int
-) -> tuple[Any, dict[str, Array]]:
+def gradient(task: Task, controller: Scaled, key: Array, worlds: int) -> tuple[Any, dict[str, Array]]:
     """Means over the worlds that stayed finite, the same however many devices there are."""
     devices = jax.device_count()
     share = -(-worlds // devices)
@@ -66,8 +61,7 @@ def gradient(
         index = first + jnp.arange(share)
         each = jax.vmap(lambda i: _world(task, controller, jax.random.fold_in(key, i)))(index)
         return jax.tree.map(
-            lambda x: jnp.tensordot((index < worlds).astype(x.dtype), x, 1, precision="highest"),
-            each,
+            lambda x: jnp.tensordot((index < worlds).astype(x.dtype), x, 1, precision="highest"), each
         )
 
     def shared(arrays: Any, key: Array) -> Any:
@@ -78,13 +72,9 @@ def gradient(
         summed, metrics = total(arrays, key, 0)
     else:
         mesh = jax.sharding.Mesh(jax.devices(), ("worlds",))
-        summed, metrics = jax.shard_map(shared, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())(
-            arrays, key
-        )
+        summed, metrics = jax.shard_map(shared, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())(arrays, key)
     counts = {name: metrics.pop(name) for name in ("flagged_worlds", "dropped_worlds")}
-    mean, metrics = optax.tree.scale(
-        1 / jnp.maximum(worlds - counts["dropped_worlds"], 1), (summed, metrics)
-    )
+    mean, metrics = optax.tree.scale(1 / jnp.maximum(worlds - counts["dropped_worlds"], 1), (summed, metrics))
     return mean, {**metrics, **counts}
 
 

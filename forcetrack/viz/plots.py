@@ -17,9 +17,7 @@ def plot_run(run: Run, records: sim.Record) -> Figure:
         force_axes, gap_axes = (figure.add_subplot(grid[row, column]) for column in (0, 1))
         lines = force_axes.plot(time.T, forces[..., row].T, color="C0", alpha=0.5, linewidth=0.8)
         line = force_axes.axhline(target, color="black", linestyle="--", linewidth=1)
-        force_axes.legend(
-            [lines[0], line], [f"{len(time)} fresh episodes", f"target, {target:g} N"]
-        )
+        force_axes.legend([lines[0], line], [f"{len(time)} fresh episodes", f"target, {target:g} N"])
         force_axes.set(xlabel="time [s]", ylabel="normal force [N]")
         force_axes.set_title(name, parse_math=False)
         gap_axes.plot(time.T, gaps[..., row].T, color="C0", alpha=0.5, linewidth=0.8)

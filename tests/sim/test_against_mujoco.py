@@ -31,9 +31,7 @@ def random_tree(seed):
             scalars.extend([f"{name}j{index}"] * bool(extra))
             how = rng.choice(["joint", "jointinparent"])
             drives.append(f'{how}="{name}j{index}" gear="{numbers(6, 1)}"')
-        children = "".join(
-            branch(f"{name}{k}", depth - 1) for k in range(rng.integers(1, 3) * (depth > 0))
-        )
+        children = "".join(branch(f"{name}{k}", depth - 1) for k in range(rng.integers(1, 3) * (depth > 0)))
         drives.append(f'site="{name}" gear="{numbers(6, 1)}"')
         return (
             f'<body name="{name}" pos="{numbers(3)}" quat="{numbers(4)}" gravcomp="{rng.uniform()}">{joints}'
@@ -53,9 +51,7 @@ def random_tree(seed):
         'dyntype="filterexact" dynprm="0.05"',
         'dyntype="integrator" actrange="-0.01 0.01"',
     ]
-    listed = "".join(
-        f"<general {drive} {rng.choice(laws)}/>" for drive in [*drives, 'tendon="t" gear="2"']
-    )
+    listed = "".join(f"<general {drive} {rng.choice(laws)}/>" for drive in [*drives, 'tendon="t" gear="2"'])
     return xml(trees, step=2e-4, extra=f"{tendon}<actuator>{listed}</actuator>")
 
 
@@ -87,18 +83,12 @@ def assert_same_dynamics(system):
     inputs[topology.actuators.filtered] = data.act
     mass, state = np.zeros((model.nv, model.nv)), sim.pipeline.init(system, data.qpos, data.qvel)
     mujoco.mj_fullM(model, data, mass)
-    found = [
-        *ours(data.qpos, data.qvel, inputs),
-        state.x.pos,
-        abs((state.x.rot * data.xquat[1:]).sum(1)),
-    ]
+    found = [*ours(data.qpos, data.qvel, inputs), state.x.pos, abs((state.x.rot * data.xquat[1:]).sum(1))]
     expected = [mass, data.qfrc_bias - data.qfrc_gravcomp, data.qfrc_actuator, data.xpos[1:], 1]
     for index in range(1, model.nbody):
         velocity = np.zeros(6)
         mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_XBODY, index, velocity, 0)
-        found.append(
-            np.concatenate([np.asarray(x)[index - 1] for x in (state.xd.ang, state.xd.vel)])
-        )
+        found.append(np.concatenate([np.asarray(x)[index - 1] for x in (state.xd.ang, state.xd.vel)]))
         expected.append(velocity)
     for ours_, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours_, theirs, rtol=1e-9, atol=1e-9)
@@ -133,7 +123,9 @@ ARM = """<body name="upper"><joint name="a" axis="0 1 0" {}/><geom type="capsule
 <body name="lower" pos="0.3 0 0"><joint name="b" axis="0 1 0"/><geom type="capsule" size="0.02" fromto="0 0 0 0.2 0 0.1"/>
 <site name="tip" pos="0.2 0 0.1" euler="10 20 30"/></body></body>"""
 LOAD = '<body name="load" pos="0.5 0 0.1" euler="10 20 30"><freejoint/><geom type="box" size="0.05 0.03 0.02" pos="0.05 0.02 0"/><site name="grip"/></body>'
-TENDON = '<tendon><fixed name="t" {}><joint joint="a" coef="1"/><joint joint="b" coef="0.5"/></fixed></tendon>'
+TENDON = (
+    '<tendon><fixed name="t" {}><joint joint="a" coef="1"/><joint joint="b" coef="0.5"/></fixed></tendon>'
+)
 BALL = '<body><joint type="ball" range="0 30"/><geom size="0.05" pos="0.2 0.1 0"/></body>'
 CONSTRAINED = {
     "limit": (ARM.format('range="-10 20" margin="0.05"'), ""),
@@ -181,7 +173,9 @@ def test_the_same_pairs_and_friction(seed):
 
     def chain(name, depth):
         joint = "<joint/>" * int(depth == 3 or rng.integers(3) > 0)
-        return f'<body name="{name}">{joint}{geom(name)}{chain(name + "x", depth - 1) if depth else ""}</body>'
+        return (
+            f'<body name="{name}">{joint}{geom(name)}{chain(name + "x", depth - 1) if depth else ""}</body>'
+        )
 
     listed = '<contact><exclude body1="a" body2="b"/><pair geom1="ax" geom2="a" friction="0.3 0.3 0.1 0.2 0.2" condim="6"/></contact>'
     system = sim.loads(xml(geom("world"), chain("a", 3), chain("b", 3), extra=listed))

@@ -37,9 +37,7 @@ def slope(degrees, shape, size, height):
 
 
 def test_a_stack_carries_its_weights():
-    system = scene(
-        FLOOR, *(body(f"b{i}", "box", [0.1] * 3, (0, 0, 0.1 + 0.2 * i), 3 - i) for i in range(3))
-    )
+    system = scene(FLOOR, *(body(f"b{i}", "box", [0.1] * 3, (0, 0, 0.1 + 0.2 * i), 3 - i) for i in range(3)))
     record = run(system, 300)
     for upper, lower, force in (("b0", "floor", 58.86), ("b1", "b0", 29.43), ("b2", "b1", 9.81)):
         assert_value(record.contact_force(upper, lower)[1:, 2], force)
@@ -106,8 +104,7 @@ def test_a_block_slides_down_a_steep_slope():
 
     def acceleration(friction):
         return (
-            run(system.with_contact("thing", "floor", friction=friction), 1000).velocities[-1, :3]
-            @ downhill
+            run(system.with_contact("thing", "floor", friction=friction), 1000).velocities[-1, :3] @ downhill
         )
 
     value, gradient = with_gradient(acceleration, 0.5)
@@ -131,9 +128,9 @@ def test_a_sliding_cube_stops_where_it_should_in_any_direction():
 
 def test_friction_down_to_zero():
     def speed(friction):
-        return run(
-            box(1).with_contact("box", "floor", friction=friction), 1000, qd={0: 1.0}
-        ).velocities[-1, 0]
+        return run(box(1).with_contact("box", "floor", friction=friction), 1000, qd={0: 1.0}).velocities[
+            -1, 0
+        ]
 
     frictions = np.array([0, 1e-6, 1e-3])
     values, gradients = with_gradient(speed, frictions)
@@ -153,9 +150,7 @@ def test_a_grip_holds_or_slips():
         )
         for name, x in (("left", -0.035), ("right", 0.035))
     ]
-    system = scene(
-        body("cube", "box", [0.025] * 3, mass=0.2), *pads, extra=motors(("left", 1), ("right", 1))
-    )
+    system = scene(body("cube", "box", [0.025] * 3, mass=0.2), *pads, extra=motors(("left", 1), ("right", 1)))
     for pad in ("left", "right"):
         system = system.with_contact("cube", pad, friction=0.6)
     held, slipping = (run(system, 300, act=[force, force]) for force in (5.0, 1.0))
@@ -169,24 +164,17 @@ def test_a_grip_holds_or_slips():
     ("shape", "size"), [("sphere", 0.02), ("capsule", (0.02, 0.05)), ("box", (0.03, 0.03, 0.02))]
 )
 def test_a_tool_crosses_a_seam(shape, size):
-    joints = (
-        '<joint name="x" type="slide" axis="1 0 0"/><joint name="z" type="slide" axis="0 0 1"/>'
-    )
+    joints = '<joint name="x" type="slide" axis="1 0 0"/><joint name="z" type="slide" axis="0 0 1"/>'
     tables = [
-        fixed(name, "box", (0.5, 0.5, 0.05), (x, 0, 0.05))
-        for name, x in (("near", -0.5), ("far", 0.5))
+        fixed(name, "box", (0.5, 0.5, 0.05), (x, 0, 0.05)) for name, x in (("near", -0.5), ("far", 0.5))
     ]
-    tool = body(
-        "tool", shape, size, (0, 0, 0.17 if shape == "capsule" else 0.12), 1.0, joint=joints
-    )
+    tool = body("tool", shape, size, (0, 0, 0.17 if shape == "capsule" else 0.12), 1.0, joint=joints)
     system = scene(*tables, tool, extra=motors(("x", 1), ("z", -1)))
     for table in ("near", "far"):
         system = system.with_contact("tool", table, friction=0.4)
     speeds, lead = np.repeat([0.01, 0.1, 1.0], 20), 0.03 * (shape == "box")
     starts = -lead - speeds * (0.1 + np.tile(phases(0.001), 3))
-    record = jax.vmap(lambda x, v: run(system, 300, {0: x}, {0: v}, act=[6.0, 15 - G]))(
-        starts, speeds
-    )
+    record = jax.vmap(lambda x, v: run(system, 300, {0: x}, {0: v}, act=[6.0, 15 - G]))(starts, speeds)
     assert (record.q[:, -1, 0] > -lead).all()
     assert_value(record.contact_force("tool")[:, 2:, 2], 15, within=0.01)
     assert_value(record.contact_force("tool")[:, 2:, 0], -6, within=0.01)
@@ -197,18 +185,14 @@ def test_a_ball_rolls_alike_at_every_radius():
 
     def acceleration(radius):
         start = {0: -radius * downhill[2], 2: radius * downhill[0]}
-        return (
-            run(system.with_geom("thing", size=radius), 1000, start).velocities[-1, :3] @ downhill
-        )
+        return run(system.with_geom("thing", size=radius), 1000, start).velocities[-1, :3] @ downhill
 
     values, gradients = with_gradient(acceleration, [0.01, 0.1, 0.7])
     assert_value(values, 2.3966)
     assert abs(gradients[:, 0] * [0.01, 0.1, 0.7]).max() < 0.01
 
 
-@pytest.mark.parametrize(
-    ("shape", "size"), [("box", (0.15, 0.01, 0.01)), ("capsule", (0.01, 0.14))]
-)
+@pytest.mark.parametrize(("shape", "size"), [("box", (0.15, 0.01, 0.01)), ("capsule", (0.01, 0.14))])
 def test_a_bar_on_a_pedestal(shape, size):
     bar = body("bar", shape, size, (0, 0, 0.06), 0.3, more='euler="0 90 0"' * (shape == "capsule"))
     system = scene(fixed("pedestal", "box", [0.05] * 3), bar)

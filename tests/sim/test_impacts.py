@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.optimize import brentq
 
 from forcetrack import sim
 from tests.scenes import (
@@ -125,9 +126,7 @@ def test_the_recorded_force_holds_the_impulse():
 
 @pytest.mark.parametrize("restitution", [0.5, None])
 def test_no_tunnelling(restitution):
-    system = weightless(
-        fixed("plate", "box", (0.2, 0.2, 0.002)), body("ball", "sphere", 0.01), step=0.002
-    )
+    system = weightless(fixed("plate", "box", (0.2, 0.2, 0.002)), body("ball", "sphere", 0.01), step=0.002)
     system = system.with_contact("ball", "plate", restitution=restitution)
     starts = np.concatenate([0.3 + phases(0.04), 0.0121 + phases(0.04)])
     record = jax.vmap(lambda start: run(system, 30, {2: start}, {2: -20.0}))(starts)
@@ -143,9 +142,7 @@ SIZES = {
     "cylinder": (0.05, 0.04),
     "ellipsoid": (0.07, 0.05, 0.04),
 }
-PAIRS = [
-    (a, b) for a in ("plane", "sphere", "capsule", "box") for b in ("sphere", "capsule", "box")
-]
+PAIRS = [(a, b) for a in ("plane", "sphere", "capsule", "box") for b in ("sphere", "capsule", "box")]
 PAIRS += [(a, b) for a in ("plane", "sphere", "capsule") for b in ("cylinder", "ellipsoid")]
 PAIRS += [("cylinder", "sphere"), ("ellipsoid", "sphere")]
 
@@ -169,35 +166,51 @@ def test_dead_centre_for_every_pair_of_shapes(target, mover):
 
 def test_an_undamped_spring():
     system = ball(0.1, step=1e-4, gravity=(0, 0, 0)).with_contact("ball", "floor", stiffness=1e5)
-    record = jax.vmap(lambda start: run(system, 3, {2: start}, {2: -1.0}, substeps=200))(
-        0.06 + phases(1e-4)
-    )
+    record = jax.vmap(lambda start: run(system, 3, {2: start}, {2: -1.0}, substeps=200))(0.06 + phases(1e-4))
     assert_value(record.peak_force("ball", "floor").max(1), 100, within=0.02)
     assert_value(record.impulse("ball", "floor")[..., 2].sum(1), 0.2, within=0.02)
     assert_value(record.velocities[:, -1, 2], 1, within=0.02)
     height = with_gradient(
-        lambda start: run(system, 3, {2: start}, {2: -1.0}, substeps=200).q[-1, 2],
-        0.06 + phases(1e-4),
+        lambda start: run(system, 3, {2: start}, {2: -1.0}, substeps=200).q[-1, 2], 0.06 + phases(1e-4)
     )
     assert_gradient(height[1], -1, within=0.02)
 
 
 @pytest.mark.parametrize("stiffness", [1e4, 1e6, 1e8, 1e12])
 def test_a_compliant_contact_is_stable_at_any_stiffness(stiffness):
-    system = ball(step=0.002).with_contact(
-        "ball", "floor", stiffness=stiffness, damping=0.6 * stiffness**0.5
-    )
+    system = ball(step=0.002).with_contact("ball", "floor", stiffness=stiffness, damping=0.6 * stiffness**0.5)
     record = jax.vmap(lambda start: run(system, 1000, {2: start}))(0.25 + phases(0.004))
     assert record.q[:, 150:, 2].max() < 0.15
     assert_value(record.normal_force("ball")[:, -200:].mean(1), G)
     np.testing.assert_allclose(record.gap("ball")[:, -1], -G / stiffness, rtol=0.005, atol=2e-8)
 
 
+def test_a_damped_spring_has_the_same_gradient_at_every_phase():
+    system = ball().with_contact("ball", "floor", stiffness=2e4, damping=20.0)
+
+    def speed(drop):
+        return run(system, 300, {2: 0.05 + drop}).velocities[-1, 2]
+
+    def exact(drop):
+        """Found with no time stepping: the contact is a damped sine until its force reaches zero."""
+        landing, root = np.sqrt(2 * drop / G), -10 + 1j * np.sqrt(2e4 - 100)
+        amplitude = -G / 2e4 - 1j * (G * landing - 10 * G / 2e4) / root.imag
+
+        def rate(time, order):
+            return (amplitude * root**order * np.exp(root * time)).real
+
+        lasts = brentq(lambda time: G - rate(time, 2), 0.015, 0.026)
+        return -rate(lasts, 1) - G * (0.3 - landing - lasts)
+
+    drops = 0.2 + phases(0.002)
+    values, gradients = with_gradient(speed, drops)
+    assert_value(values, [exact(drop) for drop in drops])
+    assert_gradient(gradients[:, 0], [(exact(x + 1e-6) - exact(x - 1e-6)) / 2e-6 for x in drops])
+
+
 def test_a_throw_off_a_floor_and_a_wall():
     wall = fixed("wall", "plane", (5, 5, 1), (1.75, 0, 0), 'zaxis="-1 0 0"')
-    system = scene(
-        FLOOR, wall, body("ball", "sphere", 0.1, (-0.5, 0, 1)), step=1 / 480, gravity=(0, 0, -9.8)
-    )
+    system = scene(FLOOR, wall, body("ball", "sphere", 0.1, (-0.5, 0, 1)), step=1 / 480, gravity=(0, 0, -9.8))
     for surface in ("floor", "wall"):
         system = system.with_contact("ball", surface, restitution=0.92, friction=0.0)
 
@@ -229,9 +242,7 @@ def test_a_pushed_ball_strikes_another():
 
 
 def test_elastic_balls_keep_their_energy(precision):
-    system = scene(FLOOR, body("ball", "sphere", 0.1, mass=10)).with_contact(
-        "ball", "floor", restitution=1.0
-    )
+    system = scene(FLOOR, body("ball", "sphere", 0.1, mass=10)).with_contact("ball", "floor", restitution=1.0)
     heights = 5 + np.arange(49) / 49 * 0.01
     record = jax.vmap(lambda height: run(system, 2000, {2: height}, substeps=10))(heights)
     energy = 10 * (G * record.q[..., 2] + record.velocities[..., 2] ** 2 / 2)
@@ -277,9 +288,7 @@ def test_a_bounce_while_another_contact_stays_closed():
     system = system.with_contact("ball", "floor", friction=0.0, restitution=0.9)
     record = jax.vmap(lambda start: run(system, 400, {0: start}, {0: 2.0}))(phases(0.002))
     assert_value(record.normal_force("ball", "floor"), G)
-    _, gradients = with_gradient(
-        lambda x, v: run(system, 400, {0: x}, {0: v}).q[-1, 0], phases(0.002), 2.0
-    )
+    _, gradients = with_gradient(lambda x, v: run(system, 400, {0: x}, {0: v}).q[-1, 0], phases(0.002), 2.0)
     assert_gradient(gradients, [-0.6, -0.24])
 
 
@@ -289,9 +298,7 @@ def test_a_row_of_balls_keeps_its_momentum_and_energy():
         system = system.with_contact(f"b{index}", f"b{index + 1}", restitution=1.0)
     record = jax.vmap(lambda start: run(system, 100, {0: start}, {0: 2.0}))(-0.05 - phases(0.002))
     assert not record.problems()
-    np.testing.assert_allclose(
-        record.velocities[:, -1, ::6], np.tile([0, 0, 0, 2], (20, 1)), atol=1e-3
-    )
+    np.testing.assert_allclose(record.velocities[:, -1, ::6], np.tile([0, 0, 0, 2], (20, 1)), atol=1e-3)
 
 
 def test_running_out_of_impacts_is_flagged_and_safe():

@@ -24,9 +24,7 @@ from tests.scenes import (
 
 def rotor(inertia):
     inertial = f'<inertial pos="0 0 0" mass="1" diaginertia="{inertia} {inertia} {inertia}"/>'
-    return weightless(
-        f'<body name="rotor"><joint name="axle"/>{inertial}</body>', extra=motors(("axle", 1))
-    )
+    return weightless(f'<body name="rotor"><joint name="axle"/>{inertial}</body>', extra=motors(("axle", 1)))
 
 
 def test_gradients_at_exactly_zero_velocity_and_spin(precision):
@@ -43,9 +41,9 @@ def test_gradients_at_exactly_zero_velocity_and_spin(precision):
 @pytest.mark.parametrize(("seconds", "expected"), [(1, -0.4), (5, -10), (20, -160)])
 def test_gradient_in_inertia(precision, seconds, expected):
     def angle(inertia):
-        return run(
-            rotor(0.5).with_body("rotor", inertia=[0.5, 0.5, inertia]), 1000 * seconds, act=0.2
-        ).q[-1, 0]
+        return run(rotor(0.5).with_body("rotor", inertia=[0.5, 0.5, inertia]), 1000 * seconds, act=0.2).q[
+            -1, 0
+        ]
 
     assert_gradient(with_gradient(angle, 0.5)[1], expected)
 
@@ -62,9 +60,7 @@ def test_joint_friction_stops_a_rotor(precision):
 def test_a_batch_of_parameters_equals_fresh_models_and_compiles_once(precision, caplog):
     def ball(mass, friction):
         floor = FLOOR.replace("/>", ' friction="0"/>')
-        return scene(
-            floor, body("ball", "sphere", 0.1, (0, 0, 0.2), mass, more=f'friction="{friction}"')
-        )
+        return scene(floor, body("ball", "sphere", 0.1, (0, 0, 0.2), mass, more=f'friction="{friction}"'))
 
     def throw(system):
         record = run(system, 300, qd={0: 3.0})
@@ -73,9 +69,7 @@ def test_a_batch_of_parameters_equals_fresh_models_and_compiles_once(precision, 
     base, masses, frictions = ball(1, 1), [0.5, 1, 2, 4], [0.2, 0.4, 0.6, 0.8]
 
     def changed(mass, friction):
-        return throw(
-            base.with_body("ball", mass=mass).with_contact("ball", "floor", friction=friction)
-        )
+        return throw(base.with_body("ball", mass=mass).with_contact("ball", "floor", friction=friction))
 
     batch = jax.vmap(changed)(jnp.array(masses), jnp.array(frictions))
     changed(3.0, 0.3)
@@ -88,15 +82,11 @@ def test_a_batch_of_parameters_equals_fresh_models_and_compiles_once(precision, 
 
 @pytest.mark.parametrize("rematerialise", [False, True])
 def test_a_long_gradient(precision, rematerialise):
-    system = weightless(
-        body("mass", "sphere", 0.1, mass=2), extra=motors(("mass", [1, 0, 0, 0, 0, 0]))
-    )
+    system = weightless(body("mass", "sphere", 0.1, mass=2), extra=motors(("mass", [1, 0, 0, 0, 0, 0])))
 
     def distance(force):
         actions = jnp.full((10_003, 1), force)
-        return sim.rollout(
-            system, sim.pipeline.init(system), actions, rematerialise=rematerialise
-        ).q[9999, 0]
+        return sim.rollout(system, sim.pipeline.init(system), actions, rematerialise=rematerialise).q[9999, 0]
 
     value, gradient = with_gradient(distance, 1.5)
     assert_value(value, 37.5)
@@ -138,6 +128,4 @@ def test_servo_gains_and_joint_values_equal_editing_the_file(float64):
 
     changed = load(1, 1, 0, 0).with_actuator("p", kp=50, kv=3).with_actuator("v", kv=3)
     changed = changed.with_joint("j", damping=2, stiffness=7)
-    np.testing.assert_array_equal(
-        *(run(s, 200, act=[0.3, -0.1]).q for s in (changed, load(50, 3, 2, 7)))
-    )
+    np.testing.assert_array_equal(*(run(s, 200, act=[0.3, -0.1]).q for s in (changed, load(50, 3, 2, 7))))

@@ -10,12 +10,7 @@ from forcetrack.sim import spatial
 from tests import robots
 from tests.scenes import FLOOR, G, body, scene
 
-THINGS = {
-    "box": (0.07, 0.05, 0.04),
-    "capsule": (0.03, 0.06),
-    "sphere": 0.05,
-    "cube": (0.04, 0.04, 0.04),
-}
+THINGS = {"box": (0.07, 0.05, 0.04), "capsule": (0.03, 0.06), "sphere": 0.05, "cube": (0.04, 0.04, 0.04)}
 WORLDS = 32
 
 
@@ -70,9 +65,7 @@ def test_no_energy_is_gained_and_forces_stay_in_the_cone(precision, bouncy):
     pairs = records.pairs
     assert pairs.load.min() >= 0
     limit = worlds["friction"][:, None, None] * pairs.load
-    assert (
-        np.linalg.norm(pairs.force - pairs.normal, axis=-1) <= limit + 1e-5 * pairs.load + 1e-9
-    ).all()
+    assert (np.linalg.norm(pairs.force - pairs.normal, axis=-1) <= limit + 1e-5 * pairs.load + 1e-9).all()
 
 
 @pytest.mark.parametrize("bouncy", [False, True])
@@ -117,9 +110,7 @@ def test_gradients_are_finite_and_match_finite_differences(float64):
     gradients = jax.jit(jax.vmap(jax.grad(loss)))(worlds)
     ours = sum((gradients[key] * along[key]).reshape(WORLDS, -1).sum(1) for key in along)
     assert np.isfinite(ours).all()
-    moved = jax.jit(
-        lambda step: jax.vmap(loss)(jax.tree.map(lambda x, d: x + step * d, worlds, along))
-    )
+    moved = jax.jit(lambda step: jax.vmap(loss)(jax.tree.map(lambda x, d: x + step * d, worlds, along)))
     assert np.isclose(ours, (moved(1e-7) - moved(-1e-7)) / 2e-7, rtol=0.01).mean() > 0.9
 
 
@@ -132,9 +123,7 @@ def test_robots_survive_random_actions(name):
         return sim.rollout(system, sim.pipeline.init(system), actions)
 
     assert not jax.vmap(play)(actions).problems()
-    gradients = jax.vmap(jax.grad(lambda actions: (play(actions).velocities ** 2).mean()))(
-        actions[:, :100]
-    )
+    gradients = jax.vmap(jax.grad(lambda actions: (play(actions).velocities ** 2).mean()))(actions[:, :100])
     assert np.isfinite(gradients).all()
     assert abs(gradients).max() > 0
 
@@ -148,9 +137,7 @@ def test_a_collapsed_robot_rests_on_its_weight():
 
 
 def test_the_kernel_agrees_with_xla(precision):
-    hopper = sim.load(robots.path("gymnasium/hopper")).with_contact(
-        "foot_geom", "floor", restitution=0.5
-    )
+    hopper = sim.load(robots.path("gymnasium/hopper")).with_contact("foot_geom", "floor", restitution=0.5)
     actions = np.random.default_rng(0).uniform(-0.3, 0.3, (3, 70, 3))
 
     def loss(system, actions):
@@ -158,9 +145,7 @@ def test_the_kernel_agrees_with_xla(precision):
         return record.q[-1].sum() + record.impulse("foot_geom").sum()
 
     ours, theirs = (
-        jax.tree.leaves(
-            jax.vmap(jax.value_and_grad(loss, 1), (None, 0))(hopper.with_engine(engine), actions)
-        )
+        jax.tree.leaves(jax.vmap(jax.value_and_grad(loss, 1), (None, 0))(hopper.with_engine(engine), actions))
         for engine in ("forcetrack", "xla")
     )
     for found, expected in zip(ours, theirs, strict=True):

@@ -90,9 +90,7 @@ def _collide(
     # Work about the origin of a body that moves, where numbers are small.
     first_moves = topology.tree.body_dofs[bodies[:, 0]].any(1)[:, None]
     offsets = origins - jnp.where(first_moves, origins[:, 0], origins[:, 1])[:, None]
-    first, second = (
-        geom._replace(pos=geom.pos + offsets[:, side]) for side, geom in enumerate(geoms)
-    )
+    first, second = (geom._replace(pos=geom.pos + offsets[:, side]) for side, geom in enumerate(geoms))
 
     is_plane = group.shapes[0] == Shape.PLANE
     unroll = len(bodies) * group.points <= UNROLLED_POINTS
@@ -101,9 +99,7 @@ def _collide(
         apart = _least_gap(group, first, second, radii)
         close = (apart < reach + margin) | (parameters.pair_watched[rows] > 0)
     function = collider(group)
-    (touch,) = kernel.sweep(
-        lambda _, pair, __: [function(*pair)], close, (first, second), (), [None], unroll
-    )
+    (touch,) = kernel.sweep(lambda _, pair, __: [function(*pair)], close, (first, second), (), [None], unroll)
     unseen = jnp.where(np.arange(group.points)[None] == 0, apart[:, None], FAR)
     gap = jnp.where(close[:, None], touch.gap, unseen) - margin[:, None]
 

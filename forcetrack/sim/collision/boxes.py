@@ -23,9 +23,7 @@ def box_box(first: Geom, second: Geom) -> Touch:
     crossed = scores[6:].max() > scores[:6].max() + 2 * tolerance
 
     swap, normal = face[3:].sum() > 0, face @ axes[:6]
-    reference, incident = jax.tree.map(
-        lambda a, b: jnp.where(swap, b, a), (first, second), (second, first)
-    )
+    reference, incident = jax.tree.map(lambda a, b: jnp.where(swap, b, a), (first, second), (second, first))
     faces = _faces(reference, incident, jnp.where(swap, -normal, normal), tolerance)
     faces = faces._replace(normal=jnp.where(swap, -faces.normal, faces.normal))
 
@@ -34,25 +32,17 @@ def box_box(first: Geom, second: Geom) -> Touch:
     faces = faces.only(faces.gap > gap - 2 * tolerance)
     along = jnp.where(crossed, edge.reshape(3, 3), 0.0)
     nearest = on_face(_nearest(first, second, normal, along)[None], gap[None], normal)
-    nearest = nearest.only(
-        (crossed & (faces.gap.min() > gap + tolerance)) | (faces.gap.min() == FAR)
-    )
+    nearest = nearest.only((crossed & (faces.gap.min() > gap + tolerance)) | (faces.gap.min() == FAR))
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), faces, nearest)
 
 
 def _axes(first: Geom, second: Geom, tolerance: Array) -> tuple[Array, Array, Array]:
     """The 15 axes, their gaps, and scores that favour an axis which stays clear over the shift."""
-    crosses, sines = spatial.direction(
-        spatial.cross(first.rotation.T[:, None], second.rotation.T[None])
-    )
+    crosses, sines = spatial.direction(spatial.cross(first.rotation.T[:, None], second.rotation.T[None]))
     axes = jnp.concatenate([first.rotation.T, second.rotation.T, crosses.reshape(9, 3)])
     offset = second.pos - first.pos
     axes = axes * sign(axes @ offset)[:, None]
-    gaps = (
-        axes @ offset
-        - abs(axes @ first.rotation) @ first.size
-        - abs(axes @ second.rotation) @ second.size
-    )
+    gaps = axes @ offset - abs(axes @ first.rotation) @ first.size - abs(axes @ second.rotation) @ second.size
     least = jnp.minimum(gaps, gaps + axes @ (second.shift - first.shift))
     scores = jnp.where(least > -tolerance, least + tolerance / _TOLERANCE, gaps)
     usable = jnp.concatenate([jnp.ones(6, bool), sines.ravel() > 1e-2])
@@ -63,9 +53,7 @@ def _faces(reference: Geom, incident: Geom, normal: Array, tolerance: Array) -> 
     """The corners of the region where the incident box's nearest face lies over the reference face."""
     local = face_axes(normal @ reference.rotation)
     frame, size = local @ reference.rotation.T, abs(local) @ reference.size
-    corners = (
-        face_corners(face_axes(-normal @ incident.rotation), incident.size) @ incident.rotation.T
-    )
+    corners = face_corners(face_axes(-normal @ incident.rotation), incident.size) @ incident.rotation.T
     corners = (corners + (incident.pos - reference.pos)[None]) @ frame.T
     sides, bounds = jnp.roll(corners, -1, 0) - corners, size[None, :2] + tolerance
     enter, leave = clip_line(corners[:, :2], sides[:, :2], bounds, 0.0, 1.0)
@@ -80,9 +68,7 @@ def _faces(reference: Geom, incident: Geom, normal: Array, tolerance: Array) -> 
 
     points = jnp.concatenate([*on_sides, under])
     used = jnp.concatenate([enter < leave, (enter < leave) & (leave < 1), within])
-    return on_face(reference.pos[None] + points @ frame, points[:, 2] - size[2], frame[2]).only(
-        used
-    )
+    return on_face(reference.pos[None] + points @ frame, points[:, 2] - size[2], frame[2]).only(used)
 
 
 def _nearest(first: Geom, second: Geom, normal: Array, along: Array) -> Array:
@@ -90,9 +76,7 @@ def _nearest(first: Geom, second: Geom, normal: Array, along: Array) -> Array:
     picks = along.sum(1), along.sum(0)
     middles, edges = [], []
     for box, pick, toward in zip((first, second), picks, (normal, -normal), strict=True):
-        middles.append(
-            box.pos + box.rotation @ (sign(toward @ box.rotation) * box.size * (1 - pick))
-        )
+        middles.append(box.pos + box.rotation @ (sign(toward @ box.rotation) * box.size * (1 - pick)))
         edges.append(box.rotation @ pick)
     offset, cosine = middles[0] - middles[1], dot(*edges)
     place = divide(dot(offset, edges[1] - cosine * edges[0]), 1 - cosine**2, cosine**2 < 1 - 1e-5)

@@ -29,7 +29,7 @@ def face_axes(toward: Array) -> Array:
 
 
 def face_corners(axes: Array, size: Array) -> Array:
-    return np.array([(*corner, 1.0) for corner in CORNERS]) @ (axes * size[None])
+    return jnp.array([(*corner, 1.0) for corner in CORNERS]) @ (axes * size[None])
 
 
 def box(plane: Geom, solid: Geom) -> Touch:

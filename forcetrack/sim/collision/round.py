@@ -26,9 +26,7 @@ def _spheres(surface: Surface, solid: Geom, round_: Geom, places: Array, slides:
     def one(place: Array, slides: Array) -> Touch:
         point = centre + place * axis
         across = lax.stop_gradient(shift - jnp.where(slides, dot(shift, axis), 0.0) * axis)
-        (distance, normal), (_, turn) = jax.jvp(
-            lambda p: surface(p, solid.size), (point,), (across,)
-        )
+        (distance, normal), (_, turn) = jax.jvp(lambda p: surface(p, solid.size), (point,), (across,))
         pos = solid.pos + solid.rotation @ (point - normal * (distance + radius) / 2)
         bend = lax.stop_gradient(dot(turn, across) / 2)
         return Touch(distance - radius, pos, solid.rotation @ normal, bend)
@@ -70,14 +68,10 @@ def _closest(surface: Surface, solid: Geom, capsule: Geom) -> Array:
     def slope(place: Array, centre: Array, axis: Array, size: Array) -> Array:
         return dot(axis, surface(centre + place * axis, size)[1])
 
-    return surfaces.root(
-        slope, -capsule.size[1], capsule.size[1], *_local(solid, capsule), solid.size
-    )
+    return surfaces.root(slope, -capsule.size[1], capsule.size[1], *_local(solid, capsule), solid.size)
 
 
-def _supported(
-    surface: Surface, solid: Geom, capsule: Geom, places: list[Array], valid: Array
-) -> Touch:
+def _supported(surface: Surface, solid: Geom, capsule: Geom, places: list[Array], valid: Array) -> Touch:
     """Two ends that may be valid, and the closest point unless it is one of them."""
     low, high, closest = places
     distinct = _apart(capsule, closest, low) & _apart(capsule, closest, high)
@@ -95,9 +89,7 @@ def box_capsule(box: Geom, capsule: Geom) -> Touch:
     (centre, axis), half = _local(box, capsule), capsule.size[1]
     closest = _closest(surfaces.box, box, capsule)
     face = spatial.first_best(abs(surfaces.box(centre + closest * axis, box.size)[1])) > 0
-    low, high = clip_line(
-        centre, axis, jnp.where(face, 1e3 * (half + box.size), box.size), -half, half
-    )
+    low, high = clip_line(centre, axis, jnp.where(face, 1e3 * (half + box.size), box.size), -half, half)
     places = [clamp(low, -half, half), clamp(high, -half, half), closest]
     return _supported(surfaces.box, box, capsule, places, low <= high)
 

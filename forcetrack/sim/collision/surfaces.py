@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from forcetrack.sim import spatial
 from forcetrack.sim.spatial import clamp, direction, dot, first_best, positive, sign
+from forcetrack.sim.topology import Table
 
 Surface = Callable[[Array, Array], tuple[Array, Array]]  # (point, size) -> (distance, normal)
 
@@ -77,14 +78,14 @@ def ellipsoid(point: Array, size: Array) -> tuple[Array, Array]:
     return dot(normal, point) - spatial.norm(normal * size), normal
 
 
-def hull(vertices: np.ndarray, triangles: np.ndarray) -> Surface:
+def hull(vertices: Table, triangles: Table) -> Surface:
     """A convex mesh, whose triangles wind anticlockwise seen from outside."""
     corners = vertices[triangles]
     sides = np.roll(corners, -1, 1) - corners
     normals = np.cross(sides[:, 0], sides[:, 1])
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     inward = np.cross(normals[:, None], sides)
-    ends = np.unique(
+    ends: Table = np.unique(
         np.sort(np.stack([triangles, np.roll(triangles, -1, 1)], -1).reshape(-1, 2)), axis=0
     )
     starts, edges = vertices[ends[:, 0]], vertices[ends[:, 1]] - vertices[ends[:, 0]]
@@ -100,9 +101,7 @@ def hull(vertices: np.ndarray, triangles: np.ndarray) -> Surface:
         offsets -= clamp(dot(offsets, reaches), 0.0, 1.0)[:, None] * edges
         edge = first_best(-dot(offsets, offsets))
         offset = point - edge @ starts
-        distance, normal = _outward(
-            offset - clamp(dot(offset, edge @ reaches), 0.0, 1.0) * (edge @ edges)
-        )
+        distance, normal = _outward(offset - clamp(dot(offset, edge @ reaches), 0.0, 1.0) * (edge @ edges))
         height = dot(face @ normals, point - face @ corners[:, 0])
         return jnp.where(on_face, height, distance), jnp.where(on_face, face @ normals, normal)
 

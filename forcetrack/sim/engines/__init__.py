@@ -1,5 +1,52 @@
+"""Brax and MJX behind the same pipeline and record. Each is imported on first use."""
+
+import contextlib
+import importlib
+import io
+from typing import Any
+
+import jax
+import jax.core
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from forcetrack.sim.engines import shared
+from forcetrack.sim.errors import SceneError
+from forcetrack.sim.state import Health, State
+from forcetrack.sim.system import System
+
 FOREIGN = ("brax", "mjx")
 
 
-def chosen(system, engine):
-    return system.with_engine(engine)
+def _adapter(system: System) -> Any:
+    with contextlib.redirect_stdout(io.StringIO()):  # MJX prints about back ends that it lacks.
+        return importlib.import_module(f"{__name__}.{system.engine}")
+
+
+def _objections(system: System) -> dict[str, Any]:
+    return {**shared.objections(system), **_adapter(system).objections(system)}
+
+
+def require(system: System) -> None:
+    """Refuse what the system's engine would leave out. A traced value is caught in `step` instead."""
+    if system.engine not in FOREIGN:
+        return
+    with jax.ensure_compile_time_eval():
+        objections = _objections(system)
+    found = [what for what, x in objections.items() if not isinstance(x, jax.core.Tracer) and np.any(x)]
+    if found:
+        raise SceneError(
+            f"{system.source.label}: the {system.engine} engine cannot honour {'; '.join(found)}"
+        )
+
+
+def step(system: System, state: State, act: Array) -> State:
+    """The new q, qd and forces; the caller works out the poses from them."""
+    with jax.default_matmul_precision("highest"):
+        new = _adapter(system).step(system, state, act)
+    refused = jnp.stack([jnp.any(x) for x in _objections(system).values()]).any()
+    q = jnp.where(refused, jnp.nan, new.q)
+    health = jnp.where(jnp.isfinite(q.sum() + new.qd.sum()), 0, int(Health.NOT_FINITE))
+    new = new.replace(q=q, qdd=(new.qd - state.qd) / system.timestep, health=health)
+    return jax.tree.map(lambda x, like: x.astype(like.dtype), new, state)

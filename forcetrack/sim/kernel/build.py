@@ -33,13 +33,8 @@ def compiled(
         def whole(*leaves: Array) -> Any:
             return function(*structure.unflatten(leaves))
 
-        key, shapes = promise or (
-            None,
-            jax.eval_shape(whole, *(jax.ShapeDtypeStruct(*s) for s in inputs)),
-        )
-        program = Program(
-            lambda *leaves: jax.tree.leaves(whole(*leaves)), inputs, _specs(shapes), key
-        )
+        key, shapes = promise or (None, jax.eval_shape(whole, *(jax.ShapeDtypeStruct(*s) for s in inputs)))
+        program = Program(lambda *leaves: jax.tree.leaves(whole(*leaves)), inputs, _specs(shapes), key)
         return program, jax.tree.structure(shapes)
 
     def run(*arguments: Any) -> Any:
@@ -80,15 +75,11 @@ class Loop:
         arguments, gains, found = shapes
         self._start, self._advance = start, advance
         self._arguments, self._gains, self._found = map(jax.tree.structure, shapes)
-        self._totals = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (gains, found)
-        )
+        self._totals = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (gains, found))
         saved = (*_specs(found), Spec.of(jax.ShapeDtypeStruct((), jnp.int32)))
         outputs = (*_specs(gains), *saved)
         self.program = Program(self._run, _specs(arguments), outputs, key, len(saved), self._pull)
-        self._search = jax.jit(
-            lambda arguments, carry, index: advance(arguments, carry, index, None)
-        )
+        self._search = jax.jit(lambda arguments, carry, index: advance(arguments, carry, index, None))
 
     def __call__(self, arguments: Any, native: bool = True) -> Any:
         results = call(self.program, jax.tree.leaves(arguments), native)
@@ -109,11 +100,7 @@ class Loop:
         return jax.tree.leaves((last.gains, last.found, count))
 
     def _pull(
-        self,
-        leaves: Sequence[Array],
-        saved: Sequence[Array],
-        seeds: dict[int, Array],
-        wanted: Indices,
+        self, leaves: Sequence[Array], saved: Sequence[Array], seeds: dict[int, Array], wanted: Indices
     ) -> list[Array]:
         arguments, count = self._arguments.unflatten(leaves), saved[-1]
         free = [leaves[i] for i in wanted]
@@ -128,15 +115,11 @@ class Loop:
 
             def body(earlier: Array, loop: tuple[Any, Any]) -> tuple[Any, Any]:
                 new = self._search(arguments, loop[0], earlier)
-                carry = jax.tree.map(
-                    functools.partial(jnp.where, earlier < index), new.carry, loop[0]
-                )
+                carry = jax.tree.map(functools.partial(jnp.where, earlier < index), new.carry, loop[0])
                 return carry, new.found
 
             passes = jnp.where(count > 1, index + 1, 0)
-            return lax.fori_loop(
-                jnp.int32(0), passes, body, (first, self._found.unflatten(saved[:-1]))
-            )
+            return lax.fori_loop(jnp.int32(0), passes, body, (first, self._found.unflatten(saved[:-1])))
 
         def back(done: Array, loop: tuple[list[Array], Any]) -> tuple[list[Array], Any]:
             (total, later), index = loop, count - 1 - done

@@ -51,7 +51,7 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     with contextlib.suppress(OSError):  # A full disk costs the next run a compilation, no more.
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
             file.write(_seal(key, code) + code)
-        os.replace(file.name, path)
+        Path(file.name).replace(path)
         _trim(folder)
     return code
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn, Primitive
@@ -29,9 +30,7 @@ def call(program: Program, operands: Sequence[Array], native: bool = True) -> li
 
 def varying_axes(tree: Any) -> frozenset[Any]:
     """The axes of an enclosing `shard_map` over which any leaf differs."""
-    types = (
-        x if isinstance(x, jax.core.ShapedArray) else jax.typeof(x) for x in jax.tree.leaves(tree)
-    )
+    types = (x if isinstance(x, jax.core.ShapedArray) else jax.typeof(x) for x in jax.tree.leaves(tree))
     return frozenset().union(*(x.manual_axis_type.varying for x in types))
 
 
@@ -40,9 +39,7 @@ def vary_alike(tree: Any, axes: frozenset[Any] = frozenset()) -> Any:
     axes |= varying_axes(tree)
     if not axes:
         return tree
-    return jax.tree.map(
-        lambda x: jax.lax.pcast(x, tuple(axes - varying_axes(x)), to="varying"), tree
-    )
+    return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(axes - varying_axes(x)), to="varying"), tree)
 
 
 def _batched(program: Program, operands: Sequence[Any]) -> list[bool]:
@@ -59,9 +56,7 @@ def _abstract(*avals: Any, program: Program, **_: Any) -> list[Any]:
     worlds, like = _worlds(program, avals), avals[0]
     sharding = like.sharding.update(spec=jax.P())
     return [
-        like.update(
-            shape=(*worlds, *spec.shape), dtype=spec.dtype, weak_type=False, sharding=sharding
-        )
+        like.update(shape=(*worlds, *spec.shape), dtype=spec.dtype, weak_type=False, sharding=sharding)
         for spec in program.outputs
     ]
 
@@ -82,9 +77,7 @@ def _under_xla(*operands: Array, program: Program, **_: Any) -> list[Array]:
     return (jax.vmap(program, axes) if 0 in axes else program)(*operands)
 
 
-def _on_cpu(
-    *operands: Array, program: Program, native: bool, kept: tuple[bool, ...]
-) -> list[Array]:
+def _on_cpu(*operands: Array, program: Program, native: bool, kept: tuple[bool, ...]) -> list[Array]:
     if not native:
         return _under_xla(*operands, program=program)
     from forcetrack.sim.kernel.native import target  # LLVM loads only when a kernel is needed.
@@ -92,8 +85,7 @@ def _on_cpu(
     worlds = _worlds(program, operands)
     (count,) = worlds or (1,)
     rows = [
-        x if batched else x[None]
-        for x, batched in zip(operands, _batched(program, operands), strict=True)
+        x if batched else x[None] for x, batched in zip(operands, _batched(program, operands), strict=True)
     ]
     shapes = [
         jax.ShapeDtypeStruct((count * keep, *spec.shape), spec.dtype)
@@ -101,9 +93,7 @@ def _on_cpu(
     ]
     results = jax.ffi.ffi_call(target(program, single=count == 1), shapes)(*rows)
     return [
-        result.reshape(*worlds, *spec.shape)
-        if keep
-        else jnp.zeros((*worlds, *spec.shape), spec.dtype)
+        result.reshape(*worlds, *spec.shape) if keep else jnp.zeros((*worlds, *spec.shape), spec.dtype)
         for result, spec, keep in zip(results, program.outputs, kept, strict=True)
     ]
 
@@ -119,17 +109,14 @@ def _transpose(cotangents: Any, *operands: Any, program: Program, native: bool, 
 
     return [
         result.sum(0) if result is not None and result.ndim > operand.aval.ndim else result
-        for result, operand in zip(
-            pull_back(program, cotangents, operands, bind), operands, strict=True
-        )
+        for result, operand in zip(pull_back(program, cotangents, operands, bind), operands, strict=True)
     ]
 
 
 def _batch(operands: Any, axes: Any, *, program: Program, **params: Any) -> Any:
     size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
     moved = [
-        x[None] if axis is None else jnp.moveaxis(x, axis, 0)
-        for x, axis in zip(operands, axes, strict=True)
+        x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes, strict=True)
     ]
     inner = _worlds(program, [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in moved])
     total, flat = size * (inner[0] if inner else 1), []

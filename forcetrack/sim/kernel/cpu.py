@@ -52,9 +52,7 @@ def _mover(lowered: Lowered, itemsize: int, inward: bool) -> str:
     for k in range(lanes):
         masked = f"call {vector} @llvm.masked.load.{suffix}(ptr %row{k}, i32 {itemsize}, {mask} %mask, {vector} zeroinitializer)"
         lines.append(
-            row(k) + f"%t0.{k} = {masked}"
-            if inward
-            else slot(k) + f"%t0.{k} = load {vector}, ptr %slot{k}"
+            row(k) + f"%t0.{k} = {masked}" if inward else slot(k) + f"%t0.{k} = load {vector}, ptr %slot{k}"
         )
     stages, half = lanes.bit_length() - 1, lanes // 2
     for stage in range(stages):  # Interleaving the two halves log2(lanes) times transposes.

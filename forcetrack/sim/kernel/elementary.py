@@ -44,9 +44,7 @@ def _sine(x: Array, quarter_turns: int) -> Array:
 def _exp(x: Array) -> Array:
     info = jnp.finfo(x.dtype)
     integer = jnp.int32 if x.dtype == jnp.float32 else jnp.int64
-    count, rest = _reduce(
-        jnp.clip(x, 1.2 * math.log(info.tiny), 1.2 * math.log(info.max)), _LOG_TWO
-    )
+    count, rest = _reduce(jnp.clip(x, 1.2 * math.log(info.tiny), 1.2 * math.log(info.max)), _LOG_TWO)
     value = _horner(rest, [1 / math.factorial(k) for k in _terms(x, 8, 14)])
     half = jnp.floor(count * 0.5)
     for power in (half, count - half):  # Two factors, so that neither overflows by itself.

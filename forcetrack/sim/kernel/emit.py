@@ -9,12 +9,7 @@ from forcetrack.sim.kernel.graph import BOOL, DTYPES, FLOATS, Graph
 from forcetrack.sim.kernel.schedule import Piece, Schedule, operands
 
 _BITS = {kind: 8 * np.dtype(dtype).itemsize for kind, dtype in DTYPES.items()}
-_COMPARISONS = {
-    "lt": ("olt", "slt"),
-    "le": ("ole", "sle"),
-    "eq": ("oeq", "eq"),
-    "ne": ("une", "ne"),
-}
+_COMPARISONS = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "eq": ("oeq", "eq"), "ne": ("une", "ne")}
 _INTRINSICS = {
     "abs": "fabs",
     "floor": "floor",
@@ -82,22 +77,16 @@ class Emitter:
                     f"%item{index} = phi i64 [0, %enter{index}], [%next{index}, %again{index}]"
                 )
             elif piece.kind == "test":
-                mask = self._let(
-                    f"bitcast {self.types[BOOL]} {self._read(block.guard, {})} to i{self.lanes}"
-                )
+                mask = self._let(f"bitcast {self.types[BOOL]} {self._read(block.guard, {})} to i{self.lanes}")
                 some = self._let(f"icmp ne i{self.lanes} {mask}, 0")
                 skip = "end" if block.kind == "loop" else "again"
-                self.lines.append(
-                    f"br i1 {some}, label %run{label}, label %{skip}{label} run{label}:"
-                )
+                self.lines.append(f"br i1 {some}, label %run{label}, label %{skip}{label} run{label}:")
             else:
                 stack.pop()
                 self.lines.append(
                     f"br label %again{label} again{label}: %next{label} = add i64 %item{label}, 1"
                 )
-                more = self._let(
-                    f"icmp ult i64 %next{label}, {-1 if block.kind == 'loop' else block.items}"
-                )
+                more = self._let(f"icmp ult i64 %next{label}, {-1 if block.kind == 'loop' else block.items}")
                 self.lines.append(f"br i1 {more}, label %top{label}, label %end{label} end{label}:")
         self.lines.append("ret void }")
 
@@ -111,11 +100,7 @@ class Emitter:
                 address, vector = self._lookup(values[1:], "%item")[0], self._type(node)
                 old = self._let(f"load {vector}, {self.pointer} {address}")
                 add = "fadd" if graph.nodes[node][1] in FLOATS else "add"
-                self._store(
-                    node,
-                    self._let(f"{add} {vector} {old}, {self._read(values[0], known)}"),
-                    address,
-                )
+                self._store(node, self._let(f"{add} {vector} {old}, {self._read(values[0], known)}"), address)
                 continue
             else:
                 result = self._compute(node, [self._read(value, known) for value in values])
@@ -127,9 +112,7 @@ class Emitter:
         columns = list(zip(*(operands(self.graph, node) for node in nodes), strict=True))
         shared = [self._read(c[0], {}) if len(set(c)) == 1 else None for c in columns]
         self.lines.append("br label %loop loop: %row = phi i64 [0, %entry], [%next, %loop]")
-        names = [
-            name or self._read_table(c, "%row") for name, c in zip(shared, columns, strict=True)
-        ]
+        names = [name or self._read_table(c, "%row") for name, c in zip(shared, columns, strict=True)]
         result = self._compute(nodes[0], names, rolled=True)
         self._store(nodes[0], result, self._lookup([2 * node for node in nodes], "%row")[0])
         self.lines.append(
@@ -166,9 +149,7 @@ class Emitter:
     def _table(self, numbers: Sequence[int], row: str) -> str:
         data = "\\" + np.array(numbers, "<i4").tobytes().hex("\\")
         name = f"@table{self.count}"
-        self.globals[f'{name} = private constant [{4 * len(numbers)} x i8] c"{data}", align 4'] = (
-            None
-        )
+        self.globals[f'{name} = private constant [{4 * len(numbers)} x i8] c"{data}", align 4'] = None
         return self._let(f"load i32, ptr {self._let(f'getelementptr i32, ptr {name}, i64 {row}')}")
 
     def _lookup(self, values: Sequence[int], row: str) -> tuple[str, Callable[[], str]]:
@@ -192,9 +173,7 @@ class Emitter:
         bit = self._let(
             f"shufflevector {integers} {bit}, {integers} poison, {self.types['i32']} zeroinitializer"
         )
-        flipped = self._let(
-            f"xor {integers} {self._let(f'bitcast {vector} {loaded} to {integers}')}, {bit}"
-        )
+        flipped = self._let(f"xor {integers} {self._let(f'bitcast {vector} {loaded} to {integers}')}, {bit}")
         return self._let(f"bitcast {integers} {flipped} to {vector}")
 
     def _compute(self, node: int, names: list[str], rolled: bool = False) -> str:
@@ -207,11 +186,7 @@ class Emitter:
         if operation == "select":
             return self._select(vector, *names)
         if operation in _COMPARISONS:
-            test = (
-                "fcmp " + _COMPARISONS[operation][0]
-                if is_float
-                else "icmp " + _COMPARISONS[operation][1]
-            )
+            test = "fcmp " + _COMPARISONS[operation][0] if is_float else "icmp " + _COMPARISONS[operation][1]
             return self._let(f"{test} {self.types[source]} {listed}")
         if operation in ("convert", "bitcast"):
             cast = operation if operation == "bitcast" else _cast(source, kind)
@@ -222,9 +197,7 @@ class Emitter:
             if any(constant) or not is_float:
                 bound, other = names if constant[0] else names[::-1]
                 test = ("fcmp o" if is_float else "icmp s") + ("gt" if operation == "max" else "lt")
-                return self._select(
-                    vector, self._let(f"{test} {vector} {bound}, {other}"), bound, other
-                )
+                return self._select(vector, self._let(f"{test} {vector} {bound}, {other}"), bound, other)
         if operation in _INTRINSICS:
             function = f"{vector} @llvm.{_INTRINSICS[operation]}.v{self.lanes}f{_BITS[kind]}"
             self.globals[f"declare {function}({', '.join([vector] * len(names))})"] = None

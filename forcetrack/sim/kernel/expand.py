@@ -47,7 +47,7 @@ class Expander:
 
         def read(var: Any) -> Values:
             if isinstance(var, Literal):
-                return self.graph.constants(var.val, var.aval.dtype)  # ty: ignore
+                return self.graph.constants(var.val, var.aval.dtype)
             return known[var]
 
         for eqn in jaxpr.eqns:
@@ -91,9 +91,7 @@ class Expander:
                 return self.expand(branch, operands)
             if taken == graph.zero[BOOL]:
                 continue
-            block = Block(
-                "branch", graph.block, graph.scalar("and", BOOL, self.running, int(taken))
-            )
+            block = Block("branch", graph.block, graph.scalar("and", BOOL, self.running, int(taken)))
             with graph.inside(block):
                 results = self._within(block, branch, operands)
             results = [self._hand_over(block, values) for values in results]
@@ -116,11 +114,7 @@ class Expander:
         """A loop runs until every lane is done; a lane that is done keeps its values."""
         graph, params = self.graph, eqn.params
         first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-        test_consts, body_consts, start = (
-            operands[:first],
-            operands[first:second],
-            operands[second:],
-        )
+        test_consts, body_consts, start = (operands[:first], operands[first:second], operands[second:])
 
         def test(running: int, carry: list[Values]) -> Values:
             (more,) = self.expand(params["cond_jaxpr"], test_consts + carry)
@@ -167,9 +161,7 @@ class Expander:
 
         with graph.inside(block):
             rows = [
-                np.array([item(c) for c in x.reshape(count, -1).T.tolist()], np.int64).reshape(
-                    x.shape[1:]
-                )
+                np.array([item(c) for c in x.reshape(count, -1).T.tolist()], np.int64).reshape(x.shape[1:])
                 for x in operands
             ]
             block.guard = graph.scalar("and", BOOL, self.running, int(rows[0]))

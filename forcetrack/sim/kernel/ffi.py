@@ -97,9 +97,7 @@ def api(name: str, function: str, *words: str) -> str:
     """IR that calls XLA, with `%frame` in scope and `%arguments` as five words of scratch."""
     padded = ", ".join(f"ptr {word}" for word in (*words, "null")[:3])
     offset, size = OFFSETS[f"Api.XLA_FFI_{function}"], 16 + 8 * len(words)
-    return (
-        f"%{name} = call ptr @api(ptr %frame, i64 {offset}, i64 {size}, {padded}, ptr %arguments)"
-    )
+    return f"%{name} = call ptr @api(ptr %frame, i64 {offset}, i64 {size}, {padded}, ptr %arguments)"
 
 
 def buffer(name: str, is_result: bool, index: int) -> str:

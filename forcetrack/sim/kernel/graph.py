@@ -5,7 +5,7 @@ array of values. Zeros, ones, signs and repeats fold away here, which is how the
 (planar joints, aligned axes, tree-shaped matrices) reaches the machine code.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -105,7 +105,7 @@ class Graph:
         return np.array(values, np.int64).reshape(shape)
 
     @contextmanager
-    def inside(self, block: Block) -> Iterator[None]:
+    def inside(self, block: Block) -> Generator[None]:
         """Build in a nested block, whose nodes are out of sight once it ends."""
         outer, count = self.block, len(self._known)
         self.block = block

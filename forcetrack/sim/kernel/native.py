@@ -75,9 +75,7 @@ def _linker() -> Any:
 def target(program: Program, single: bool) -> str:
     """The name under which XLA calls a program: on vectors of worlds, or on a single one."""
     processor = host()
-    write = functools.cache(
-        lambda: cpu.module(lower(program, 0 if single else processor.vector_bytes))
-    )
+    write = functools.cache(lambda: cpu.module(lower(program, 0 if single else processor.vector_bytes)))
     versions = cache.source_digest(Path(__file__).parent), llvmlite.__version__, jax.__version__
     identity = program.key or write(), program.inputs, single, processor, versions
     name = "forcetrack_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:32]

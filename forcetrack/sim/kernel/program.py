@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -68,9 +69,7 @@ class Program:
     def smooth(self) -> Indices:
         """The outputs that have derivatives."""
         specs = self.outputs[: len(self.outputs) - self.saved]
-        return tuple(
-            i for i, s in enumerate(specs) if s.size and jnp.issubdtype(s.dtype, jnp.floating)
-        )
+        return tuple(i for i, s in enumerate(specs) if s.size and jnp.issubdtype(s.dtype, jnp.floating))
 
     def tangent(self, moved: Indices) -> "Program":
         """(inputs, saved outputs, tangents of the moved inputs) -> tangents of the smooth outputs."""
@@ -102,18 +101,14 @@ class Program:
         first, second = len(self.inputs), len(self.inputs) + self.saved
         return operands[:first], operands[first:second], operands[second:]
 
-    def _restricted(
-        self, inputs: Sequence[Array], free: Indices, kept: Indices
-    ) -> Callable[..., Any]:
+    def _restricted(self, inputs: Sequence[Array], free: Indices, kept: Indices) -> Callable[..., Any]:
         def part(*values: Array) -> list[Array]:
             results = self(*substitute(inputs, free, values))
             return [results[i] for i in kept]
 
         return part
 
-    def _derive(
-        self, name: str, function: Any, extra: list[Spec], outputs: list[Spec]
-    ) -> "Program":
+    def _derive(self, name: str, function: Any, extra: list[Spec], outputs: list[Spec]) -> "Program":
         if name not in self._derived:
             inputs = (*self.inputs, *self.outputs[len(self.outputs) - self.saved :], *extra)
             key = self.key and f"{self.key} {name}"
@@ -128,11 +123,7 @@ def substitute(items: Sequence[Any], places: Sequence[int], values: Sequence[Any
 
 
 def push_forward(
-    program: Program,
-    primals: Sequence[Array],
-    tangents: Sequence[Any],
-    results: list[Array],
-    bind: Any,
+    program: Program, primals: Sequence[Array], tangents: Sequence[Any], results: list[Array], bind: Any
 ) -> list[Any]:
     """The tangents of a primitive that maps a program; `bind(program, operands)` maps another."""
     moved = tuple(i for i, t in enumerate(tangents) if not isinstance(t, ad.Zero) and t.size)
@@ -143,9 +134,7 @@ def push_forward(
     return substitute(zeros, program.smooth, bind(program.tangent(moved), operands))
 
 
-def pull_back(
-    program: Program, cotangents: Sequence[Any], operands: Sequence[Any], bind: Any
-) -> list[Any]:
+def pull_back(program: Program, cotangents: Sequence[Any], operands: Sequence[Any], bind: Any) -> list[Any]:
     """Transpose a primitive that maps a program which is linear in its undefined operands.
 
     `bind(program, known operands, seeds by output)` maps an adjoint.

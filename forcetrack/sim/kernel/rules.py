@@ -181,7 +181,23 @@ def _not(graph: Graph, eqn: JaxprEqn, operand: Values) -> Values:
     return graph.apply("xor", _kind(eqn), operand, graph.constants(-1, _result(eqn).dtype))
 
 
-_DIRECT = "abs add and div eq floor le lt max min mul ne or sqrt xor".split()
+_DIRECT = [
+    "abs",
+    "add",
+    "and",
+    "div",
+    "eq",
+    "floor",
+    "le",
+    "lt",
+    "max",
+    "min",
+    "mul",
+    "ne",
+    "or",
+    "sqrt",
+    "xor",
+]
 
 RULES: dict[str, Callable[..., Values]] = {
     **{name: partial(_elementwise, name) for name in _DIRECT},

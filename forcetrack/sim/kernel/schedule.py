@@ -11,9 +11,7 @@ from dataclasses import dataclass, field
 from forcetrack.sim.kernel.graph import Block, Graph
 
 PIECE = 600  # [operations] Longer pieces store fewer values, and compile slower per operation.
-STRAIGHT_LIMIT = (
-    70_000  # [operations] Past this, batches become loops: slower, but free to compile.
-)
+STRAIGHT_LIMIT = 70_000  # [operations] Past this, batches become loops: slower, but free to compile.
 SHORTEST_ROLL = 12  # [operations] A loop over fewer is no shorter than straight code.
 ALWAYS_ROLL = 512  # [operations] A batch this large would only thrash the instruction cache.
 
@@ -108,8 +106,7 @@ class _Order:
         """Copy values into cells or outputs, each as soon as it is known."""
         graph = self.graph
         copies = [
-            graph.append(("copy", graph.nodes[value >> 1][1], value), block) >> 1
-            for value in values.values()
+            graph.append(("copy", graph.nodes[value >> 1][1], value), block) >> 1 for value in values.values()
         ]
         if is_cell:
             self.homes.update((copy, cell >> 1) for copy, cell in zip(copies, values, strict=True))
@@ -168,11 +165,7 @@ class _Order:
         pieces = [Piece("straight")]
         for step in self.steps[block]:
             if isinstance(step, Block):
-                pieces += [
-                    Piece("open", block=step),
-                    *self.pieces(step),
-                    Piece("close", block=step),
-                ]
+                pieces += [Piece("open", block=step), *self.pieces(step), Piece("close", block=step)]
             elif isinstance(step, Piece):
                 pieces.append(step)
             elif pieces[-1].kind == "straight" and len(pieces[-1].nodes) < PIECE:
@@ -192,9 +185,7 @@ def _shortest_roll(sizes: list[int]) -> int:
     return ALWAYS_ROLL
 
 
-def _allocate(
-    graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: list[int]
-) -> Schedule:
+def _allocate(graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: list[int]) -> Schedule:
     """Reuse a slot as soon as its value is dead, to keep the workspace in cache."""
     closes = {piece.block: index for index, piece in enumerate(pieces) if piece.kind == "close"}
     born: dict[int, int] = {}

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,7 +23,7 @@ _sweep.multiple_results = True
 
 
 class Bins(NamedTuple):
-    index: tuple[int, ...]  # ty: ignore  # the bin of each item
+    index: tuple[int, ...]  # the bin of each item
     length: int
 
     @classmethod
@@ -46,15 +47,13 @@ def sweep(
     """
     if unroll:
         results = jax.vmap(function, (0, 0, None))(active, items, shared)
-        return [
-            jax.tree.map(partial(_collect, into), x) for x, into in zip(results, bins, strict=True)
-        ]
+        return [jax.tree.map(partial(_collect, into), x) for x, into in zip(results, bins, strict=True)]
     spread = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(active), *jnp.shape(x))), shared)
     operands, structure = jax.tree.flatten((active, items, spread))
     inputs = tuple(Spec.of(x, skip=1) for x in operands)
-    traced, shapes = jax.make_jaxpr(
-        lambda *row: function(*structure.unflatten(row)), return_shape=True
-    )(*(jax.ShapeDtypeStruct(*spec) for spec in inputs))
+    traced, shapes = jax.make_jaxpr(lambda *row: function(*structure.unflatten(row)), return_shape=True)(
+        *(jax.ShapeDtypeStruct(*spec) for spec in inputs)
+    )
     flat = partial(jax.core.eval_jaxpr, traced.jaxpr, traced.consts)
     program = Program(flat, inputs, tuple(map(Spec.of, traced.out_avals)))
     each = tuple(into for x, into in zip(shapes, bins, strict=True) for _ in jax.tree.leaves(x))

@@ -72,7 +72,7 @@ def _system(model: Any, spec: Any, label: str) -> System:
         np.array(model.geom_bodyid),
         touching,
     )
-    zeros = np.zeros(len(touching.geoms))
+    zeros: Any = np.zeros(len(touching.geoms))
     parameters = Parameters(
         timestep=model.opt.timestep,
         gravity=model.opt.gravity * switched_on(model, "GRAVITY"),
@@ -86,16 +86,14 @@ def _system(model: Any, spec: Any, label: str) -> System:
         dof_stiffness=model.jnt_stiffness[model.dof_jntid] * switched_on(model, "SPRING"),
         joint_range=model.jnt_range[joints.limited],
         **actuators.values(model),
-        pair_friction=pairs.friction(
-            model, touching.geoms, model.geom_friction, model.pair_friction
-        ),
+        pair_friction=pairs.friction(model, touching.geoms, model.geom_friction, model.pair_friction),
         pair_restitution=zeros,
         pair_stiffness=zeros,
         pair_damping=zeros,
         pair_timed=zeros,
         pair_watched=zeros,
     )
-    mocap = np.concatenate([model.body_pos, model.body_quat], 1)[tree.mocap_body]
+    mocap: Any = np.concatenate([model.body_pos, model.body_quat], 1)[tree.mocap_body]
     system = System(parameters, model.qpos0, mocap, geom_mass, topology, source)
     dtype = jax.dtypes.canonicalize_dtype(float)
     with jax.ensure_compile_time_eval():

@@ -49,9 +49,7 @@ def actuators(model: Any) -> Actuators:
         has_length=has_length,
         servo=np.flatnonzero(model.actuator_gaintype | model.actuator_biastype),
         filtered=filtered,
-        time_constant=np.where(
-            integrates, 0.0, np.maximum(model.actuator_dynprm[filtered, 0], 1e-15)
-        ),
+        time_constant=np.where(integrates, 0.0, np.maximum(model.actuator_dynprm[filtered, 0], 1e-15)),
         activation_range=ranges(model.actuator_actlimited, model.actuator_actrange)[filtered],
         early=np.array(model.actuator_actearly[filtered], bool),
     )
@@ -65,14 +63,11 @@ def values(model: Any) -> dict[str, Any]:
     force_range = ranges(model.actuator_forcelimited, model.actuator_forcerange)
     for index, joint in enumerate(driven_joints(model)):
         if joint >= 0 and model.jnt_actfrclimited[joint] and gear[index]:
-            force_range[index] = force_range[index].clip(
-                *np.sort(model.jnt_actfrcrange[joint] / gear[index])
-            )
+            force_range[index] = force_range[index].clip(*np.sort(model.jnt_actfrcrange[joint] / gear[index]))
     clamped = model.actuator_ctrllimited * switched_on(model, "CLAMPCTRL")
     return {
         "actuator_gear": gear * ~off * switched_on(model, "ACTUATION"),
-        "actuator_gain": model.actuator_gainprm[:, :3]
-        * (model.actuator_gaintype[:, None] >= [0, 1, 1]),
+        "actuator_gain": model.actuator_gainprm[:, :3] * (model.actuator_gaintype[:, None] >= [0, 1, 1]),
         "actuator_bias": model.actuator_biasprm[:, :3] * (model.actuator_biastype[:, None] > 0),
         "actuator_control_range": ranges(clamped, model.actuator_ctrlrange),
         "actuator_force_range": force_range,

@@ -35,22 +35,13 @@ def equalities(model: Any) -> tuple[tuple[Coupling, ...], tuple[Attachment, ...]
         if kind in (int(kinds.mjEQ_JOINT), int(kinds.mjEQ_TENDON)):
             on_joints = kind == int(kinds.mjEQ_JOINT)
             moments = np.eye(model.nv)[model.jnt_dofadr] if on_joints else tendon_moments(model)
-            couplings.append(
-                Coupling(moments[ends[0]], moments[ends[1]] * (ends[1] >= 0), data[:5].copy())
-            )
+            couplings.append(Coupling(moments[ends[0]], moments[ends[1]] * (ends[1] >= 0), data[:5].copy()))
             continue
         welds = kind == int(kinds.mjEQ_WELD)
         if model.eq_objtype[index] == int(mujoco.mjtObj.mjOBJ_SITE):
-            anchors, quats, ends = (
-                model.site_pos[ends],
-                model.site_quat[ends],
-                model.site_bodyid[ends],
-            )
+            anchors, quats, ends = (model.site_pos[ends], model.site_quat[ends], model.site_bodyid[ends])
         else:
-            anchors, quats = (
-                data[:6].reshape(2, 3)[:: -1 if welds else 1],
-                [data[6:10], [1, 0, 0, 0]],
-            )
+            anchors, quats = (data[:6].reshape(2, 3)[:: -1 if welds else 1], [data[6:10], [1, 0, 0, 0]])
         turns = welds and data[10] != 0
         attachments.append(
             Attachment((int(ends[0]), int(ends[1])), tidy(anchors), tidy(quats) if turns else None)

@@ -6,15 +6,15 @@ import numpy as np
 
 from forcetrack.sim import solids
 from forcetrack.sim.mjcf.library import mujoco, rotation
-from forcetrack.sim.topology import Shape
+from forcetrack.sim.topology import Shape, Table
 
 
-def inertias(model: Any) -> np.ndarray:
+def inertias(model: Any) -> Table:
     axes = np.array([rotation(quat) for quat in model.body_iquat])
     return axes * model.body_inertia[:, None] @ axes.mT
 
 
-def geom_masses(model: Any, spec: Any) -> tuple[np.ndarray, tuple[bool, ...]]:
+def geom_masses(model: Any, spec: Any) -> tuple[Table, tuple[bool, ...]]:
     """The masses, and whether each came from a density. A geom that gives no inertia has none.
 
     A compiled model does not say. Its geoms are taken to have the fixed masses that add up to
@@ -43,15 +43,13 @@ def geom_masses(model: Any, spec: Any) -> tuple[np.ndarray, tuple[bool, ...]]:
     return masses * scales[model.geom_bodyid], tuple(by_density)
 
 
-def _fit(model: Any, body: int, geoms: np.ndarray) -> np.ndarray:
+def _fit(model: Any, body: int, geoms: np.ndarray) -> Table:
     columns, size = [], model.geom_rbound[geoms].max()
     for geom in geoms:
         axes, offset = rotation(model.geom_quat[geom]), model.geom_pos[geom] - model.body_ipos[body]
         spread = solids.solid(Shape(model.geom_type[geom]), model.geom_size[geom])[1]
         second = axes * spread @ axes.T + np.outer(offset, offset)
-        columns.append(
-            [1, *offset / size, *(np.trace(second) * np.eye(3) - second).ravel() / size**2]
-        )
+        columns.append([1, *offset / size, *(np.trace(second) * np.eye(3) - second).ravel() / size**2])
     wanted = np.array([model.body_mass[body], 0, 0, 0, *inertias(model)[body].ravel() / size**2])
     masses = np.linalg.lstsq(np.transpose(columns), wanted)[0]
     fits = np.allclose(masses @ columns, wanted, atol=1e-5 * wanted[0]) and (masses > -1e-9).all()

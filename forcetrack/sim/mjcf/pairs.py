@@ -25,18 +25,14 @@ def _candidates(model: Any, moves: np.ndarray) -> list[tuple[int, int]]:
     one, other = model.geom_bodyid[first], model.geom_bodyid[second]
     weld = model.body_weldid
     parent = weld[model.body_parentid[weld]]
-    related = ((weld[one] == parent[other]) | (weld[other] == parent[one])) & (
-        weld[one] * weld[other] != 0
-    )
+    related = ((weld[one] == parent[other]) | (weld[other] == parent[one])) & (weld[one] * weld[other] != 0)
     wanted = (
         ((kinds[first] & affinity[second] | kinds[second] & affinity[first]) != 0)
         & (weld[one] != weld[other])
         & ~(related & switched_on(model, "FILTERPARENT"))
         & ~np.isin((one << 16) + other, model.exclude_signature)
     )
-    found = set(zip(first[wanted].tolist(), second[wanted].tolist(), strict=True)) | set(
-        _listed(model)
-    )
+    found = set(zip(first[wanted].tolist(), second[wanted].tolist(), strict=True)) | set(_listed(model))
     return [pair for pair in sorted(found) if moves[model.geom_bodyid[list(pair)]].any()]
 
 
@@ -76,9 +72,7 @@ def _oriented(source: Source, pair: tuple[int, int]) -> tuple[int, int]:
     for ordered in (pair, pair[::-1]):
         if tuple(model.geom_type[list(ordered)]) in COLLIDERS:
             return ordered
-    described = [
-        f"{Shape(model.geom_type[g]).name.lower()} {source.names['geom'][g]!r}" for g in pair
-    ]
+    described = [f"{Shape(model.geom_type[g]).name.lower()} {source.names['geom'][g]!r}" for g in pair]
     first, second = (source.names["body"][model.geom_bodyid[g]] for g in pair)
     raise SceneError(
         f"{source.label}: contact between {' and '.join(described)} is not supported; exclude it with "
@@ -114,9 +108,7 @@ def pairs(source: Source, tree: Tree) -> Pairs:
     return Pairs(
         geoms=geoms,
         bodies=model.geom_bodyid[geoms],
-        margin=np.where(
-            listing < 0, model.geom_margin[geoms].sum(1), np.r_[model.pair_margin, 0][listing]
-        ),
+        margin=np.where(listing < 0, model.geom_margin[geoms].sum(1), np.r_[model.pair_margin, 0][listing]),
         groups=tuple(groups),
         point_pair=np.repeat(np.arange(len(geoms)), np.array(points, int)),
         spin=bool((_dimensions(model, geoms) > 3).any()),
@@ -164,7 +156,18 @@ def friction(model: Any, geoms: np.ndarray, geom_friction: Any, listed_friction:
         mixed = both.min(1) if model.opt.fricmix == int(rules.mjFRICMIX_MIN) else both.max(1)
     if model.npair:
         listing = _listing(model, geoms)
-        mixed = xp.where(
-            listing[:, None] < 0, mixed, listed_friction[listing][:, np.array([0, 2, 3])]
-        )
+        mixed = xp.where(listing[:, None] < 0, mixed, listed_friction[listing][:, np.array([0, 2, 3])])
     return mixed * (_dimensions(model, geoms)[:, None] >= [3, 4, 6])
+
+
+def unmix(model: Any, geoms: np.ndarray, pair_friction: Any) -> tuple[Any, Any]:
+    """Frictions of geoms and of listed pairs from which `friction` gives these back, if any do."""
+    listing = _listing(model, geoms)
+    mixed, listed = np.flatnonzero(listing < 0), np.flatnonzero(listing >= 0)
+    own = (
+        jnp.full((model.ngeom, 3), jnp.inf).at[_leaders(model, geoms)[mixed]].min(pair_friction[mixed, None])
+    )
+    spread = pair_friction[listed][:, np.array([0, 0, 1, 2, 2])]
+    return jnp.where(own < jnp.inf, own, model.geom_friction), jnp.asarray(model.pair_friction).at[
+        listing[listed]
+    ].set(spread)

@@ -16,10 +16,7 @@ MOST_GEOMS = 5000
 
 # kind of element -> the arrays of the model that must be zero, and what each would mean
 _MUST_BE_ZERO = {
-    "joint": {
-        "jnt_stiffnesspoly": "a nonlinear spring",
-        "jnt_springyield": "a spring that yields",
-    },
+    "joint": {"jnt_stiffnesspoly": "a nonlinear spring", "jnt_springyield": "a spring that yields"},
     "geom": {"geom_adhesion": "adhesion", "geom_surfacevel": "a surface velocity"},
     "tendon": {
         "tendon_armature": "tendon armature",
@@ -100,12 +97,8 @@ def _unsupported(source: Source) -> Iterator[str]:
     yield from named("geom", solid & (model.geom_type == Shape.SDF), "a signed distance field")
     spatial = model.wrap_type[model.tendon_adr] != int(mujoco.mjtWrap.mjWRAP_JOINT)
     yield from named("tendon", spatial, "a spatial tendon")
-    yield from named(
-        "equality", model.eq_type > int(mujoco.mjtEq.mjEQ_TENDON), "a flex or distance equality"
-    )
-    yield from named(
-        "joint", np.bincount(model.dof_jntid, model.dof_dampingpoly.any(1)), "nonlinear damping"
-    )
+    yield from named("equality", model.eq_type > int(mujoco.mjtEq.mjEQ_TENDON), "a flex or distance equality")
+    yield from named("joint", np.bincount(model.dof_jntid, model.dof_dampingpoly.any(1)), "nonlinear damping")
     for kind, arrays in _MUST_BE_ZERO.items():
         for array, what in arrays.items():
             values = getattr(model, array)
@@ -117,9 +110,7 @@ def _unsupported(source: Source) -> Iterator[str]:
                 yield f"the {what} {kind.lower()!r} of actuator {name!r}"
     on_site = model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_SITE)
     yield from named("actuator", on_site & (model.actuator_trnid[:, 1] >= 0), "a refsite")
-    yield from named(
-        "joint", _shares_force_limit(model), "an actuatorfrcrange over several sources of force"
-    )
+    yield from named("joint", _shares_force_limit(model), "an actuatorfrcrange over several sources of force")
 
 
 def _shares_force_limit(model: Any) -> np.ndarray:
@@ -129,9 +120,7 @@ def _shares_force_limit(model: Any) -> np.ndarray:
     for index in np.flatnonzero(model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_TENDON)):
         tendon = model.actuator_trnid[index, 0]
         wraps = model.tendon_adr[tendon] + np.arange(model.tendon_num[tendon])
-        count[
-            model.wrap_objid[wraps][model.wrap_type[wraps] == int(mujoco.mjtWrap.mjWRAP_JOINT)]
-        ] += 2
+        count[model.wrap_objid[wraps][model.wrap_type[wraps] == int(mujoco.mjtWrap.mjWRAP_JOINT)]] += 2
     return model.jnt_actfrclimited & (count > 1)
 
 
@@ -140,11 +129,7 @@ def unused(model: Any) -> list[str]:
     plain = mujoco.MjModel.from_xml_string(
         '<mujoco><worldbody><body><joint/><geom size="1"/></body></worldbody></mujoco>'
     )
-    found = [
-        f"option {n}"
-        for n in _SOLVER_OPTIONS.split()
-        if getattr(model.opt, n) != getattr(plain.opt, n)
-    ]
+    found = [f"option {n}" for n in _SOLVER_OPTIONS.split() if getattr(model.opt, n) != getattr(plain.opt, n)]
     for flag in _SOLVER_FLAGS.split():
         if (model.opt.disableflags ^ plain.opt.disableflags) & int(
             getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag}")
@@ -168,13 +153,7 @@ def unused(model: Any) -> list[str]:
                 if prefix == "tendon"
                 else [f"{prefix}_{setting}"]
             )
-            if any(
-                (getattr(model, array) != getattr(plain, f"geom_{setting}")).any()
-                for array in arrays
-            ):
+            if any((getattr(model, array) != getattr(plain, f"geom_{setting}")).any() for array in arrays):
                 found.append(f"{owner} {setting}")
-    others = {
-        "geom gap": model.geom_gap.any(),
-        "sensors": model.nsensor,
-    }
+    others = {"geom gap": model.geom_gap.any(), "sensors": model.nsensor}
     return found + [name for name, present in others.items() if present]

@@ -50,9 +50,7 @@ STEPS = [
     swept,
 ]
 PROGRAMS = st.lists(
-    st.tuples(st.integers(0, len(STEPS) - 1), st.integers(0, 99), st.integers(0, 99)),
-    min_size=3,
-    max_size=7,
+    st.tuples(st.integers(0, len(STEPS) - 1), st.integers(0, 99), st.integers(0, 99)), min_size=3, max_size=7
 )
 
 
@@ -120,7 +118,7 @@ def host_features():
 
 def collatz(x):
     def body(loop):
-        x, other, count = loop
+        x, _, count = loop
         odd = x - 2 * jnp.floor(x / 2) > 0
         return lax.cond(odd, lambda: 3 * x + 1, lambda: x / 2), x, count + 1
 
@@ -130,9 +128,7 @@ def collatz(x):
 @pytest.mark.parametrize("worlds", [1, 2, 15, 17, 100])
 def test_each_lane_leaves_a_loop_at_its_own_time(worlds):
     starts = jnp.arange(3.0, 3 + worlds)
-    np.testing.assert_array_equal(
-        jax.vmap(kernel.compiled(collatz))(starts), jax.vmap(collatz)(starts)
-    )
+    np.testing.assert_array_equal(jax.vmap(kernel.compiled(collatz))(starts), jax.vmap(collatz)(starts))
 
 
 def test_a_nan_stays_in_its_world(precision):

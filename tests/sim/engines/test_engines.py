@@ -1,0 +1,60 @@
+"""Brax and MJX behind our pipeline."""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+
+from forcetrack import sim
+from tests.scenes import FLOOR, G, body, motors, run, scene
+
+SLIDES = '<joint name="x" type="slide" axis="1 0 0"/><joint name="z" type="slide"/>'
+
+
+@pytest.fixture(autouse=True)
+def _rank_promotion():
+    with jax.numpy_rank_promotion("allow"):
+        yield
+
+
+def puck():
+    ball = body("ball", "sphere", 0.1, (0, 0, 0.11), joint=SLIDES)
+    return scene(FLOOR, ball, step=0.002, extra=motors(("x", 1), ("z", 1)))
+
+
+@pytest.mark.parametrize("engine", ["brax", "mjx"])
+def test_one_record_on_every_engine(engine):
+    system = (
+        puck().with_body("ball", mass=2.0).with_contact("ball", "floor", friction=0.4).with_engine(engine)
+    )
+
+    def hold(lift):
+        record = run(system, 300, act=jnp.stack([1.0, lift]))
+        return record.contact_force("ball", "floor")[-1, 2], record
+
+    (force, record), slope = jax.value_and_grad(hold, has_aux=True)(5.0)
+    assert force == pytest.approx(2 * G - 5, rel=0.01)
+    assert np.isfinite(slope)
+    np.testing.assert_allclose(record.contact_force("ball")[:, ::2], record.constraint_forces, atol=1e-3)
+    np.testing.assert_allclose(record.position("ball")[:, 2], 0.11 + record.q[:, 1], atol=1e-6)
+
+
+def test_mjx_moves_as_mujoco_does():
+    system = puck()
+    data = mujoco.MjData(system.source.model)
+    data.ctrl = 3, -1
+    mujoco.mj_step(system.source.model, data, 100)
+    np.testing.assert_allclose(
+        run(system.with_engine("mjx"), 100, act=[3.0, -1.0]).q[-1], data.qpos, atol=1e-5
+    )
+
+
+def test_what_an_engine_cannot_honour_is_refused():
+    free = scene(FLOOR, body("ball", "sphere", 0.1), extra=motors(("ball", [0, 0, 1, 0, 0, 0])))
+    with pytest.raises(sim.SceneError, match="brax engine cannot honour an actuator that is not on a hinge"):
+        run(free.with_engine("brax"), 1)
+    with pytest.raises(sim.SceneError, match="mjx engine cannot honour a restitution"):
+        run(free.with_engine("mjx").with_contact("ball", "floor", restitution=0.5), 1)
+    with pytest.raises(sim.InputError, match="did you mean 'mjx'"):
+        free.with_engine("mj")
