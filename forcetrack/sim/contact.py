@@ -173,11 +173,14 @@ def _cones(normal: Array, parts: int) -> tuple[Array, list[Array]]:
     ]
 
 
-def linearize(point: Point, active: Array, impulse: Array, change: Array, step: Array, give: Array) -> Model:
+def linearize(
+    point: Point, active: Array, impulse: Array, change: Array, step: Array, give: Array, solved: bool
+) -> Model:
     """Decide between apart, stuck and sliding from a trial impulse, and model that state.
 
     `give` softens each constraint about its present impulse. That keeps the linear system solvable
-    in float32 and with redundant points, and has no effect on the solution.
+    in float32 and with redundant points, and has no effect on the solution. It does magnify what
+    error is left, so an impulse that is `solved` keeps its value and takes only the derivative.
     """
     normal, cones = _cones(point.normal, len(impulse))
     load, inertia = dot(normal, impulse), point.inertia
@@ -185,7 +188,8 @@ def linearize(point: Point, active: Array, impulse: Array, change: Array, step: 
     pace = _TRIAL / (1 + give)
     trial_load = load + (wanted - load) * pace * inertia / (pace * inertia + slope)
     trust = inertia / (inertia + give * slope)
-    load, slope = load + trust * (wanted - load), trust * slope
+    modelled, slope = load + trust * (wanted - load), trust * slope
+    load = spatial.with_value(load, modelled) if solved else modelled
 
     after, leak = point.velocity + change, laws.softness(change.dtype)
     # A point that could stick only by pulling should slide next, and not part.
@@ -210,7 +214,8 @@ def linearize(point: Point, active: Array, impulse: Array, change: Array, step: 
         )
         stuck = Model(force * give / (give + leak) - grip * slip, grip * cone, sliding.trial)
         model = Model(*(x + jnp.where(sticks, a, b) for x, a, b in zip(model, stuck, sliding, strict=True)))
-    return Model(*(jnp.where(active & (trial_load > 0), x, 0.0) for x in model))
+    model = Model(*(jnp.where(active & (trial_load > 0), x, 0.0) for x in model))
+    return model._replace(impulse=spatial.with_value(impulse, model.impulse)) if solved else model
 
 
 def admissible(point: Point, impulse: Array) -> Array:

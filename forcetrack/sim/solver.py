@@ -20,7 +20,7 @@ from forcetrack.sim.collision import UNROLLED_POINTS
 from forcetrack.sim.contact import Point
 from forcetrack.sim.kernel import Bins
 from forcetrack.sim.rows import Rows
-from forcetrack.sim.spatial import apply, clamp, dot, select
+from forcetrack.sim.spatial import apply, clamp, dot, select, with_value
 from forcetrack.sim.topology import Topology
 
 _LOOSEST = 1e-3  # The relative error that is accepted in float32, and anywhere after
@@ -96,16 +96,19 @@ def _linearize_rows(rows: Rows, now: Solution, give: Array) -> tuple[Array, Arra
     return impulse, jnp.where(free, trust * slope, 0.0), clamp(trial, rows.low, rows.high)
 
 
-@partial(jax.jit, static_argnums=0)
-def _evaluate(topology: Topology, problem: Problem, now: Solution, give: Array) -> Solution:
+@partial(jax.jit, static_argnums=(0, 4))
+def _evaluate(
+    topology: Topology, problem: Problem, now: Solution, give: Array, solved: bool = False
+) -> Solution:
     """The modelled impulses, and in place of a change the momentum that they leave unbalanced."""
     rows = _linearize_rows(problem.rows, now, give)[0]
+    rows = with_value(now.rows, rows) if solved else rows
     residual = problem.impulse - problem.mass @ now.change + rows @ problem.rows.jacobian
     if problem.points is None:
         return Solution(residual, rows, now.points)
 
     def one(active: Array, item: Any, shared: Any) -> list[Array]:
-        model, jacobians = _model(active, *item, *shared)
+        model, jacobians = _model(active, *item, *shared, solved)
         return [model.impulse, *(model.impulse @ jacobians)]
 
     items = problem.points, now.points, point_twists(topology, problem.axes, now.change)
@@ -114,13 +117,13 @@ def _evaluate(topology: Topology, problem: Problem, now: Solution, give: Array) 
     return Solution(residual + kinematics.joint_forces(topology, problem.axes, first + second), rows, points)
 
 
-@jax.jit
+@partial(jax.jit, static_argnums=6)
 def _model(
-    active: Array, point: Point, impulse: Array, twists: Array, step: Array, give: Array
+    active: Array, point: Point, impulse: Array, twists: Array, step: Array, give: Array, solved: bool = False
 ) -> tuple[contact.Model, Array]:
     jacobians = contact.jacobians(point.arms, len(impulse))
     change = apply(jacobians, twists).sum(0)
-    return contact.linearize(point, active, impulse, change, step, give), jacobians
+    return contact.linearize(point, active, impulse, change, step, give, solved), jacobians
 
 
 @partial(jax.jit, static_argnums=0)
@@ -261,8 +264,10 @@ def _implicit_jvp(topology: Topology, primals: Any, tangents: Any) -> tuple[Solu
     problem, now = primals[0], implicit(topology, *primals)
     give = jnp.asarray(_give(now.change.dtype), now.change.dtype)
     correct = partial(_correct, topology, problem, now, give, _factor(topology, problem, now, give))
-    moved = jax.jvp(lambda problem: _evaluate(topology, problem, now, give), (problem,), tangents[:1])[1]
+    moved = jax.jvp(lambda problem: _evaluate(topology, problem, now, give, True), (problem,), tangents[:1])[
+        1
+    ]
     first = correct(moved)
-    left = jax.jvp(lambda now: _evaluate(topology, problem, now, give), (now,), (first,))[1]
+    left = jax.jvp(lambda now: _evaluate(topology, problem, now, give, True), (now,), (first,))[1]
     second = correct(jax.tree.map(jnp.add, moved, left))
     return now, second._replace(change=first.change + second.change)

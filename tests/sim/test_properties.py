@@ -111,7 +111,7 @@ def test_gradients_are_finite_and_match_finite_differences(float64):
     ours = sum((gradients[key] * along[key]).reshape(WORLDS, -1).sum(1) for key in along)
     assert np.isfinite(ours).all()
     moved = jax.jit(lambda step: jax.vmap(loss)(jax.tree.map(lambda x, d: x + step * d, worlds, along)))
-    assert np.isclose(ours, (moved(1e-7) - moved(-1e-7)) / 2e-7, rtol=0.01).mean() > 0.9
+    assert np.isclose(ours, (moved(1e-7) - moved(-1e-7)) / 2e-7, rtol=1e-3).mean() > 0.9
 
 
 @pytest.mark.parametrize("name", robots.sample())

@@ -77,10 +77,12 @@ def _under_xla(*operands: Array, program: Program, **_: Any) -> list[Array]:
     return (jax.vmap(program, axes) if 0 in axes else program)(*operands)
 
 
-def _on_cpu(*operands: Array, program: Program, native: bool, kept: tuple[bool, ...]) -> list[Array]:
+def _native(
+    platform: str, *operands: Array, program: Program, native: bool, kept: tuple[bool, ...]
+) -> list[Array]:
     if not native:
         return _under_xla(*operands, program=program)
-    from forcetrack.sim.kernel.native import target  # LLVM loads only when a kernel is needed.
+    from forcetrack.sim.kernel.native import on_cpu, on_cuda  # LLVM loads only when it is needed.
 
     worlds = _worlds(program, operands)
     (count,) = worlds or (1,)
@@ -91,7 +93,8 @@ def _on_cpu(*operands: Array, program: Program, native: bool, kept: tuple[bool, 
         jax.ShapeDtypeStruct((count * keep, *spec.shape), spec.dtype)
         for spec, keep in zip(program.outputs, kept, strict=True)
     ]
-    results = jax.ffi.ffi_call(target(program, single=count == 1), shapes)(*rows)
+    name, scratch = (on_cpu if platform == "cpu" else on_cuda)(program, count)
+    results = jax.ffi.ffi_call(name, shapes + scratch)(*rows)[: len(shapes)]
     return [
         result.reshape(*worlds, *spec.shape) if keep else jnp.zeros((*worlds, *spec.shape), spec.dtype)
         for result, spec, keep in zip(results, program.outputs, kept, strict=True)
@@ -139,7 +142,8 @@ def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
 
 
 mlir.register_lowering(_call, mlir.lower_fun(_under_xla))
-mlir.register_lowering(_call, mlir.lower_fun(_on_cpu), platform="cpu")
+for _platform in ("cpu", "cuda"):
+    mlir.register_lowering(_call, mlir.lower_fun(partial(_native, _platform)), platform=_platform)
 ad.primitive_jvps[_call] = _jvp
 ad.primitive_transposes[_call] = _transpose
 batching.primitive_batchers[_call] = _batch

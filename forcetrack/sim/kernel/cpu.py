@@ -13,7 +13,7 @@ def module(lowered: Lowered) -> str:
     sizes = {port.itemsize for port in (*lowered.inputs, *lowered.outputs)}
     movers = [_mover(lowered, size, inward) for size in sorted(sizes) for inward in (True, False)]
     failure = ffi.failure("forcetrack: out of memory for the kernel's workspace")
-    parts = [lowered.text, *movers, _transfers(lowered), _threads(lowered), ffi.HANDLER, failure]
+    parts = [lowered.text, *movers, _transfers(lowered), _threads(lowered), ffi.handler(), failure]
     return "\n".join([*parts, "attributes #0 = { nounwind }"])
 
 

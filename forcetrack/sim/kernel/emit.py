@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,19 +22,27 @@ _INTRINSICS = {
 }
 
 
-def itemsize(graph: Graph) -> int:
+class Target(NamedTuple):
+    vector_bytes: int  # 0 for one world at a time
+    interleave: int = 1  # workspaces whose slots lie side by side
+    pointer: str = "ptr"  # the type of a pointer into the workspace
+
+
+def _itemsize(graph: Graph) -> int:
     """The bytes that one lane of a slot takes: those of the widest type in use."""
     kinds = {node[1] for node in graph.nodes if node[0] != "constant"}
     return 8 if kinds & {"double", "i64"} else 4
 
 
 class Emitter:
-    """The text of one module. `pointer` is the type of a pointer into the workspace."""
+    """The text of one module."""
 
-    def __init__(self, graph: Graph, plan: Schedule, lanes: int, pointer: str = "ptr") -> None:
-        self.graph, self.plan, self.lanes, self.pointer = graph, plan, lanes, pointer
-        self.stride = lanes * itemsize(graph)  # [bytes] of a slot
-        self.types = {kind: f"<{lanes} x {kind}>" for kind in DTYPES}
+    def __init__(self, graph: Graph, plan: Schedule, target: Target) -> None:
+        self.graph, self.plan, self.pointer = graph, plan, target.pointer
+        itemsize = _itemsize(graph)
+        self.lanes = max(target.vector_bytes // itemsize, 1)
+        self.stride = self.lanes * itemsize * target.interleave  # [bytes] of a slot
+        self.types = {kind: f"<{self.lanes} x {kind}>" for kind in DTYPES}
         self.globals: dict[str, None] = {}
         self.lines: list[str] = []
         self.count = 0

@@ -16,6 +16,7 @@ OFFSETS = {
     "Metadata.api_version.major_version": 24,
     "Metadata.api_version.minor_version": 28,
     "Metadata.traits": 32,
+    "Stream_Get_Args.stream": 24,
     "Api.XLA_FFI_Error_Create": 48,
     "Api.XLA_FFI_Stream_Get": 80,
     "Api.XLA_FFI_ThreadPool_Schedule": 136,
@@ -38,9 +39,13 @@ def _set(member: str, number: int) -> str:
     )
 
 
-# `@handler` answers XLA's question about its version, and hands any other call to `@execute`.
-# Every buffer has rows: one for each world, one that all worlds share, or none.
-HANDLER = f"""
+def handler(capturable: bool = False) -> str:
+    """`@handler` answers XLA's question about its version, and hands any other call to `@execute`.
+
+    Every buffer has rows: one for each world, one that all worlds share, or none. A `capturable`
+    handler only launches work on a stream, so XLA may record it in a CUDA graph.
+    """
+    return f"""
 define ptr @handler(ptr %frame) #0 {{
   {field("extension", "frame", "CallFrame.extension_start")}
   %plain = icmp eq ptr %extension, null
@@ -53,7 +58,7 @@ answer:
   {field("metadata", "extension", "Metadata_Extension.metadata")}
   {_set("Metadata.api_version.major_version", 0)}
   {_set("Metadata.api_version.minor_version", 1)}
-  {_set("Metadata.traits", 0)}
+  {_set("Metadata.traits", int(capturable))}
   ret ptr null
 execute:
   %error = call ptr @execute(ptr %frame)

@@ -143,10 +143,7 @@ class Graph:
             return self._map(operation, kind, operands)
         first, second = operands  # Large arrays are mostly zeros, which NumPy skips faster.
         zero = self.zero[kind]
-        if operation == "add":
-            result = np.where(first == zero, second, first)
-        else:
-            result = np.full(first.shape, zero)
+        result = np.where(first == zero, second, first) if operation == "add" else np.full(first.shape, zero)
         rest = (first != zero) & (second != zero)
         result[rest] = self._map(operation, kind, (first[rest], second[rest]))
         return result

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from forcetrack.sim.kernel import emit
+from forcetrack.sim.kernel.emit import Emitter, Target
 from forcetrack.sim.kernel.expand import Expander
 from forcetrack.sim.kernel.graph import BOOL, Graph, KernelError, Values, type_of
 from forcetrack.sim.kernel.program import Program, Spec
@@ -31,8 +31,7 @@ class Lowered:
     operations: int
 
 
-def lower(program: Program, vector_bytes: int, pointer: str = "ptr") -> Lowered:
-    """Lower for vectors of a given width; 0 means one world at a time."""
+def lower(program: Program, target: Target) -> Lowered:
     graph = Graph()
     if any(type_of(spec.dtype) == BOOL for spec in (*program.inputs, *program.outputs)):
         raise KernelError("Booleans cannot enter or leave a kernel; pass integers")
@@ -43,7 +42,7 @@ def lower(program: Program, vector_bytes: int, pointer: str = "ptr") -> Lowered:
     nodes = [node for piece in plan.pieces for node in piece.nodes]
     read = {value & ~1 for node in nodes for value in operands(graph, node)}
     read.update(piece.block.guard for piece in plan.pieces if piece.block)
-    emitter = emit.Emitter(graph, plan, max(vector_bytes // emit.itemsize(graph), 1), pointer)
+    emitter = Emitter(graph, plan, target)
     return Lowered(
         text=emitter.module(),
         inputs=[p for p in _ports(program.inputs, 0) if not read.isdisjoint(inputs[p.index].flat)],

@@ -6,6 +6,7 @@ import hashlib
 import logging
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ import jax
 import llvmlite
 from llvmlite import binding as llvm
 
-from forcetrack.sim.kernel import cache, cpu
-from forcetrack.sim.kernel.lower import lower
+from forcetrack.sim.kernel import cache, cpu, gpu
+from forcetrack.sim.kernel.emit import Target
+from forcetrack.sim.kernel.lower import Lowered, lower
 from forcetrack.sim.kernel.program import Program
 
 _log = logging.getLogger("forcetrack.kernel")
@@ -41,6 +43,9 @@ class Processor:
         )
 
 
+NVIDIA = Processor("nvptx64-nvidia-cuda", "sm_75", "")  # The driver compiles this for any later GPU.
+
+
 @functools.cache
 def _initialize() -> None:
     llvm.initialize_all_targets()
@@ -59,11 +64,11 @@ def host() -> Processor:
 
 
 def assemble(text: str, processor: Processor) -> bytes:
-    """The object file of a module."""
+    """The object file of a module, or for a GPU its PTX."""
     machine = processor.machine()
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = processor.triple, str(machine.target_data)
-    return machine.emit_object(module)
+    return machine.emit_assembly(module).encode() if processor == NVIDIA else machine.emit_object(module)
 
 
 @functools.cache
@@ -72,23 +77,53 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
-def target(program: Program, single: bool) -> str:
-    """The name under which XLA calls a program: on vectors of worlds, or on a single one."""
-    processor = host()
-    write = functools.cache(lambda: cpu.module(lower(program, 0 if single else processor.vector_bytes)))
+def _compile(
+    program: Program, target: Target, processor: Processor, build: Callable[[Lowered], bytes]
+) -> tuple[str, bytes]:
+    """A name for the kernel, and what `build` made of it now or in an earlier process."""
+    lowered = functools.cache(lambda: lower(program, target))
     versions = cache.source_digest(Path(__file__).parent), llvmlite.__version__, jax.__version__
-    identity = program.key or write(), program.inputs, single, processor, versions
+    identity = program.key or lowered(), program.inputs, program.outputs, target, processor, versions
     name = "forcetrack_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
 
-    def build() -> bytes:
+    def built() -> bytes:
         _log.info("compiling %s", name)
-        return assemble(write(), processor)
+        return build(lowered())
 
+    return name, cache.fetch(name, built)
+
+
+def _register(name: str, platform: str, code: Callable[[], bytes]) -> None:
     with _lock:
         if name not in _loaded:
-            builder = llvm.JITLibraryBuilder().add_object_img(cache.fetch(name, build))
+            builder = llvm.JITLibraryBuilder().add_object_img(code())
             library = builder.add_current_process().export_symbol("handler").link(_linker(), name)
             handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(library["handler"])
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform)
             _loaded[name] = library
-    return name
+
+
+def on_cpu(program: Program, worlds: int) -> tuple[str, list[jax.ShapeDtypeStruct]]:
+    """The name under which XLA calls a program, and the scratch buffers that it needs: none."""
+    processor = host()
+    target = Target(0 if worlds == 1 else processor.vector_bytes)
+    name, code = _compile(
+        program, target, processor, lambda lowered: assemble(cpu.module(lowered), processor)
+    )
+    _register(name, "cpu", lambda: code)
+    return name, []
+
+
+def on_cuda(program: Program, worlds: int) -> tuple[str, list[jax.ShapeDtypeStruct]]:
+    """As `on_cpu`. The scratch buffer is the workspace, with a row for each warp."""
+
+    def build(lowered: Lowered) -> bytes:
+        return b"%d " % (lowered.slots * lowered.stride) + assemble(
+            gpu.device_module(lowered, program), NVIDIA
+        )
+
+    name, code = _compile(program, gpu.TARGET, NVIDIA, build)
+    size, ptx = code.split(b" ", 1)
+    _register(name, "CUDA", lambda: assemble(gpu.host_module(ptx, program), host()))
+    warps = min(max(-(-worlds // gpu.WARP), 1), gpu.MOST_WARPS)
+    return name, [jax.ShapeDtypeStruct((warps, int(size)), "uint8")]

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 from forcetrack.sim import kernel
-from forcetrack.sim.kernel import cache, cpu, ffi, native
+from forcetrack.sim.kernel import cache, cpu, ffi, gpu, native
+from forcetrack.sim.kernel.emit import Target
 from forcetrack.sim.kernel.lower import lower
 from forcetrack.sim.kernel.program import Program, Spec
 
@@ -29,15 +30,18 @@ def test_offsets_match_the_header_that_jaxlib_ships(tmp_path):
     subprocess.run(["cc", "-fsyntax-only", f"-I{jax.ffi.include_dir()}", tmp_path / "check.c"], check=True)
 
 
-def test_it_compiles_for_arm():
+def test_it_compiles_for_arm_and_for_nvidia():
     spec = Spec((5,), np.dtype("float32"))
     program = Program(
         lambda x: [jax.lax.while_loop(lambda y: y.sum() < 9, lambda y: abs(jnp.sin(y)) + y, x)],
         (spec,),
         (spec,),
     )
+    assert b".entry worlds" in native.assemble(
+        gpu.device_module(lower(program, gpu.TARGET), program), native.NVIDIA
+    )
     arm = native.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
-    code = native.assemble(cpu.module(lower(program, arm.vector_bytes)), arm)
+    code = native.assemble(cpu.module(lower(program, Target(arm.vector_bytes))), arm)
     assert (code[:4], code[18]) == (b"\x7fELF", 183)  # the machine number of AArch64
 
 
@@ -56,7 +60,7 @@ def fenced(values):
 def test_no_read_or_write_leaves_its_buffer(size):
     """The handler is called as XLA calls it, on buffers that end at a page which faults."""
     spec = Spec((size,), np.dtype("float32"))
-    name = native.target(Program(lambda x, y: [x + 2 * y], (spec, spec), (spec,)), single=False)
+    name, _ = native.on_cpu(Program(lambda x, y: [x + 2 * y], (spec, spec), (spec,)), worlds=2)
     handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(native._loaded[name]["handler"])
     for worlds in (1, 2, 7, 16, 33):
         arrays = [
