@@ -82,6 +82,15 @@ def mjx(model: Any, steps: int) -> Callable[..., jax.Array]:
     return forces
 
 
+def brax_model(scene: str) -> Any:
+    """Brax needs the bodies that have no joint to be fused with their parents."""
+    if scene in ("ball", "cube"):
+        return model(scene)
+    from brax.io import mjcf
+
+    return mujoco.MjModel.from_xml_string(mjcf.fuse_bodies(robots.path(f"brax/{scene}").read_text()))
+
+
 def brax_system(model: Any) -> Any:
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         from brax.io import mjcf

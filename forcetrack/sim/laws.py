@@ -61,7 +61,8 @@ def stop(
     zero asks for no speed, or a body at rest would keep a speed too small to move it.
     """
     seen = with_value(jnp.where((gap < noise) & (gap > -3 * noise), 0.0, gap), gap)
-    recovery = jnp.minimum(-RECOVERY * seen / clock.horizon, fastest)
-    lowest = jnp.where(gap < noise, recovery, -gap / clock.horizon)
-    give = jnp.where(clock.impact, 0.0, _OVERLAP_SOFTNESS * positive(lowest) / fastest)
+    rate = 1 / clock.horizon
+    recovery = jnp.minimum(seen * (-RECOVERY * rate), fastest)
+    lowest = jnp.where(gap < noise, recovery, -gap * rate)
+    give = jnp.where(clock.impact, 0.0, positive(lowest) * (_OVERLAP_SOFTNESS / fastest))
     return lowest, stop_gradient(inertia / (softness(gap.dtype) + give))

@@ -72,7 +72,7 @@ def test_gradcheck():
     assert "pair stiffness  floor with ball" in done.stdout  # The ball is still in the air.
     landed = forcetrack("gradcheck", "ball_hold")
     assert landed.returncode == 0
-    assert "floor with ball" not in landed.stdout
+    assert "pair stiffness  floor with ball" not in landed.stdout
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from forcetrack.sim.kernel import ffi
 from forcetrack.sim.kernel.lower import Lowered, Port
 
-WORK_PER_THREAD = 40_000  # [operations] Less than this is done before another thread wakes up.
+WORK_PER_THREAD = 28_000  # [operations] Less than this is done before another thread wakes up.
 
 
 def module(lowered: Lowered) -> str:
@@ -22,12 +22,18 @@ def _mover(lowered: Lowered, itemsize: int, inward: bool) -> str:
 
     Masks keep every access inside its row. Lanes past the last world repeat that world.
     """
+    name = f"@{'load' if inward else 'store'}{itemsize}"
+    opening = f"define internal void {name}(ptr %data, i64 %last.row, i64 %size, ptr %slots) #0 {{ entry:"
+    if lowered.stride == itemsize:  # The slots of a single world are its row.
+        ends = "ptr %slots, ptr %data" if inward else "ptr %data, ptr %slots"
+        return (
+            f"{opening} %bytes = mul i64 %size, {itemsize} call ptr @memcpy({ends}, i64 %bytes) ret void }}"
+        )
     lanes, kind = lowered.lanes, f"i{8 * itemsize}"
     vector, mask, suffix = f"<{lanes} x {kind}>", f"<{lanes} x i1>", f"v{lanes}{kind}.p0"
     counting = ", ".join(f"i64 {lane}" for lane in range(lanes))
     lines = [
-        f"define internal void @{'load' if inward else 'store'}{itemsize}"
-        "(ptr %data, i64 %last.row, i64 %size, ptr %slots) #0 { entry: br label %tile tile:",
+        f"{opening} br label %tile tile:",
         "%start = phi i64 [0, %entry], [%next, %tile] %left = sub i64 %size, %start",
         "%last.column = sub i64 %left, 1",
         f"%left.one = insertelement <{lanes} x i64> poison, i64 %left, i32 0",
@@ -134,6 +140,7 @@ def _threads(lowered: Lowered) -> str:
     return f"""
 declare ptr @aligned_alloc(i64, i64)
 declare ptr @calloc(i64, i64)
+declare ptr @memcpy(ptr, ptr, i64)
 declare void @free(ptr)
 declare i32 @sched_yield()
 declare i64 @llvm.umin.i64(i64, i64)

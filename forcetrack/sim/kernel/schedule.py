@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from forcetrack.sim.kernel.graph import Block, Graph
 
-PIECE = 600  # [operations] Longer pieces store fewer values, and compile slower per operation.
+PIECE = 400  # [operations] Longer pieces store fewer values, and compile slower per operation.
 STRAIGHT_LIMIT = 70_000  # [operations] Past this, batches become loops: slower, but free to compile.
 SHORTEST_ROLL = 12  # [operations] A loop over fewer is no shorter than straight code.
 ALWAYS_ROLL = 512  # [operations] A batch this large would only thrash the instruction cache.
