@@ -17,7 +17,8 @@ from tests.scenes import FLOOR, body, motors, xml
 def chain(joints: int) -> Any:
     """A limited, driven chain that falls on the floor."""
     links = "".join(
-        f'<body pos="0.1 0 {0.1 * (i == 0)}"><joint name="j{i}" axis="0 {1 - i % 2} {i % 2}" range="-40 40" damping="0.2" armature="0.01"/>'
+        f'<body pos="0.1 0 {0.1 * (i == 0)}"><joint name="j{i}" axis="0 {1 - i % 2} {i % 2}" '
+        'range="-40 40" damping="0.2" armature="0.01"/>'
         '<geom type="capsule" size="0.02" fromto="0 0 0 0.1 0 0" conaffinity="0"/>'
         for i in range(joints)
     )
@@ -55,6 +56,7 @@ if __name__ == "__main__":
         for name, model, worlds, steps in jobs():
             found = method.measure("forcetrack", model, worlds, True, steps)
             print(
-                f"| {name} | {worlds} | {steps} | {1e6 / found['rate']:.3g} | {found['memory'] / 1e6:.3g} | {found['compile']:.1f} |",
+                f"| {name} | {worlds} | {steps} | {1e6 / found['rate']:.3g} | "
+                f"{found['memory'] / 1e6:.3g} | {found['compile']:.1f} |",
                 flush=True,
             )

@@ -15,12 +15,12 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from forcetrack.sim import contact, dynamics, kernel, kinematics, laws
+from forcetrack.sim import contact, kernel, kinematics, laws, matrices
 from forcetrack.sim.collision import UNROLLED_POINTS
 from forcetrack.sim.contact import Point
 from forcetrack.sim.kernel import Bins
 from forcetrack.sim.rows import Rows
-from forcetrack.sim.spatial import apply, clamp, dot, select, with_value
+from forcetrack.sim.spatial import apply, clamp, select, with_value
 from forcetrack.sim.topology import Topology
 
 _LOOSEST = 1e-3  # The relative error that is accepted in float32, and anywhere after
@@ -128,55 +128,33 @@ def _model(
 
 @partial(jax.jit, static_argnums=0)
 def _factor(topology: Topology, problem: Problem, now: Solution, give: Array) -> Array:
-    """LU factors of Newton's matrix, which friction makes unsymmetric, with the dofs reversed.
-
-    Eliminating from the leaves to the root fills in none of the zeros of a tree.
-    """
+    """The factors of Newton's matrix, which friction makes unsymmetric."""
     jacobian, slope = problem.rows.jacobian, _linearize_rows(problem.rows, now, give)[1]
     matrix = problem.mass + jacobian.T @ (slope[:, None] * jacobian)
-    if problem.points is not None:
-        matrix += _contact_matrix(topology, problem, now, give)
-    matrix, index = jnp.flip(matrix), np.arange(topology.nv, dtype=np.int32)
-
-    def eliminate(matrix: Array, k: Array) -> tuple[Array, None]:
-        row, column = (lax.dynamic_index_in_dim(matrix, k, axis, keepdims=False) for axis in (0, 1))
-        later, pivot = jnp.asarray(index) > k, lax.dynamic_index_in_dim(row, k, keepdims=False)
-        ratios = jnp.where(later, column * (1 / pivot), 0.0)
-        matrix = lax.dynamic_update_index_in_dim(matrix, jnp.where(later, ratios, column), k, 1)
-        return matrix - jnp.outer(ratios, jnp.where(later, row, 0.0)), None
-
-    return lax.scan(eliminate, matrix, jnp.asarray(index))[0]
-
-
-def _contact_matrix(topology: Topology, problem: Problem, now: Solution, give: Array) -> Array:
-    """A point stiffens each of its bodies as an inertia would, and couples the two."""
-    axes, count = problem.axes, len(topology.tree.subtree)
-    links, link = np.unique(point_bodies(topology), axis=0, return_inverse=True)
+    if problem.points is None:
+        return matrices.factor(matrix)
+    axes, (links, link) = problem.axes, np.unique(point_bodies(topology), axis=0, return_inverse=True)
 
     def one(active: Array, item: Any, shared: Any) -> list[Any]:
+        """A point stiffens each of its bodies as an inertia would, and couples the two."""
         model, (first, second) = _model(active, *item, *shared)
         ours, theirs = first.T @ model.slope, second.T @ model.slope
-        return [ours @ first, theirs @ second, (ours @ second, theirs @ first)]
+        return [ours @ first, theirs @ second, (ours @ second, theirs @ first, jnp.trace(model.slope))]
 
     items = problem.points, now.points, point_twists(topology, axes, now.change)
     bins = [*body_bins(topology), Bins.of(link.ravel(), len(links))]
     first, second, across = over_points(topology, one, problem.active, items, (problem.step, give), bins)
-    own = select(kinematics.subtree_sums(topology, first + second), topology.dof_body)
-    carried = dynamics.carried_by(topology)
-    matrix = jnp.where(carried, apply(own.mT, axes) @ axes.T, 0.0)
-    matrix += jnp.where(np.tril(carried, -1).T, axes @ apply(own, axes).T, 0.0)
-
+    matrix += matrices.of_bodies(topology, axes, first + second)
     (moving,) = np.nonzero(topology.tree.body_dofs.any(1)[links].all(1))
     if not len(moving):
-        return matrix
-    ones, others = links[moving].T
-    blocks = jnp.zeros((count, count, 6, 6), axes.dtype)
-    blocks = (
-        blocks.at[others, ones].add(select(across[0], moving)).at[ones, others].add(select(across[1], moving))
-    )
-    columns = apply(select(kinematics.subtree_sums(topology, blocks), topology.dof_body), axes[:, None])
-    wrenches = select(kinematics.subtree_sums(topology, columns.swapaxes(0, 1)), topology.dof_body)
-    return matrix + dot(wrenches, axes[:, None])
+        return matrices.factor(matrix)
+    forth, back, sizes = (select(x, moving) for x in across)
+
+    def coupled() -> Array:
+        return matrices.factor(matrix + matrices.of_links(topology, axes, links[moving], forth, back))
+
+    # While no two moving bodies press on each other, the matrix keeps the zeros of its trees.
+    return lax.cond(jnp.any(sizes > 0), coupled, lambda: matrices.factor(matrix))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -184,8 +162,7 @@ def _correct(
     topology: Topology, problem: Problem, now: Solution, give: Array, factors: Array, modelled: Solution
 ) -> Solution:
     """The further change that balances momentum, and the impulses at it. Linear in `modelled`."""
-    solve = partial(lax.linalg.triangular_solve, factors, left_side=True)
-    further = jnp.flip(solve(solve(jnp.flip(modelled.change)[:, None], lower=True, unit_diagonal=True))[:, 0])
+    further = matrices.solve(factors, modelled.change)
     rows = modelled.rows - _linearize_rows(problem.rows, now, give)[1] * (problem.rows.jacobian @ further)
     if problem.points is None:
         return Solution(further, rows, modelled.points)
