@@ -291,6 +291,7 @@ def _pose(
         parameters.pair_restitution,
         parameters.pair_stiffness,
         parameters.pair_damping,
+        jnp.full_like(parameters.pair_damping, parameters.body_mass.sum()),
     )
     material = jax.tree.map(lambda x: select(x, pairs.point_pair), material)
     items = scene.contacts, material, select(scene.twists, bodies), select(mobility, bodies), loaded

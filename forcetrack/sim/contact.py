@@ -17,6 +17,7 @@ from forcetrack.sim.laws import Clock
 from forcetrack.sim.spatial import clamp, divide, dot, positive
 
 _TRIAL = 0.4  # The share of a point's inertia with which a trial impulse answers a speed.
+_OVERLAP_SOFTNESS = 1e-3  # Bounds the force of an overlap that no motion can remove.
 
 
 class Material(NamedTuple):
@@ -24,6 +25,7 @@ class Material(NamedTuple):
     restitution: Array
     stiffness: Array
     damping: Array
+    scene_mass: Array  # [kg]
 
 
 class Point(NamedTuple):
@@ -98,7 +100,10 @@ def prepare(
 
     inertia, friction_inertia, movable = _inertias(stop_gradient(contact), mobility, parts)
 
-    lowest, slope = laws.stop(_allowance(contact), contact.noise, inertia, clock)
+    lowest = laws.lowest_speed(_allowance(contact), contact.noise, clock)
+    overlap = jnp.where(clock.impact, 0.0, positive(lowest) / laws.RECOVERY_SPEED)
+    give = laws.softness(speed.dtype) / inertia + _OVERLAP_SOFTNESS * overlap / material.scene_mass
+    slope = stop_gradient(1 / give)
     hit, fast = touching(contact, speed, clock), speed < -laws.SETTLE_SPEED
     rebound = jnp.where(hit, jnp.where(fast, -material.restitution * speed, 0.0), -positive(-speed))
     joins = ~clock.impact | hit | loaded | (contact.gap < laws.SETTLE_GAP)
@@ -233,5 +238,7 @@ def misses(point: Point, impulse: Array, trial: Array, squared_tolerance: Array)
     """Whether the distance from the law is large beside the impulse, or beside a very small one."""
     inertias = jnp.stack([point.inertia, point.friction_inertia[-1]])
     weights = 1 / jnp.repeat(inertias, 3)[: len(impulse)]
-    size = dot(impulse**2, weights) + point.inertia * laws.SETTLE_SPEED**2
+    # A light body under a heavy load has a large impulse, so its speed must bound the error too.
+    most = point.inertia * (dot(point.velocity[:3], point.velocity[:3]) + laws.RESTING_SCALE**2)
+    size = jnp.minimum(dot(impulse**2, weights), most) + point.inertia * laws.SETTLE_SPEED**2
     return dot((trial - impulse) ** 2, weights) > squared_tolerance * size

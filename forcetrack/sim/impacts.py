@@ -13,6 +13,7 @@ from forcetrack.sim.spatial import divide, dot
 
 PASSES = 64  # Two for each impact. Past this the step ends with no more bounces, and is flagged.
 _LATEST = 2e-3  # An impact within this share of a step from its end belongs to the next step.
+_NO_ENERGY = 1e-16  # [J] The derivative of a division by much less would overflow in float32.
 
 
 class Approach(NamedTuple):
@@ -61,5 +62,5 @@ def affordable(work: Array, kinetic: Array) -> Array:
     `work` is the impulses times the velocities before, and `kinetic` the energy of the change
     alone. Newton's law of restitution can ask for too much with friction or unequal restitutions.
     """
-    gains = work + kinetic > 1e2 * jnp.finfo(work.dtype).eps * kinetic + 1e-30
-    return jnp.where(gains, jnp.maximum(divide(-work, kinetic, gains & (kinetic > 0)), 0.0), 1.0)
+    gains = (work + kinetic > 1e2 * jnp.finfo(work.dtype).eps * kinetic) & (kinetic > _NO_ENERGY)
+    return jnp.where(gains, jnp.maximum(divide(-work, kinetic, gains), 0.0), 1.0)

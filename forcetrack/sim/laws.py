@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
-from forcetrack.sim.spatial import clamp, positive, with_value
+from forcetrack.sim.spatial import clamp, with_value
 
 RECOVERY = 0.2  # The share of an overlap that one step removes; more makes landings rebound.
 RECOVERY_SPEED = 0.2  # [m/s] The fastest that an overlap is removed; a body pops up 2 mm from it.
 SETTLE_SPEED = 1e-2  # [m/s] Slower impacts do not bounce; lower costs more impacts for each step.
+RESTING_SCALE = 0.05  # [m/s] Under any load, the solver's error in a resting speed is a share of this.
 SETTLE_GAP = 5e-6  # [m] The height of such a bounce: a smaller gap counts as closed.
-_OVERLAP_SOFTNESS = 1e-2  # Bounds the force of an overlap that no motion can remove.
 
 
 class Clock(NamedTuple):
@@ -52,17 +52,11 @@ def spring(
     return step * (force - stiff * stiffness * step * speed), step * slope
 
 
-def stop(
-    gap: Array, noise: Array, inertia: Array, clock: Clock, fastest: Any = RECOVERY_SPEED
-) -> tuple[Array, Array]:
-    """The lowest speed that a rigid stop allows after the pass, and the slope of its impulse.
+def lowest_speed(gap: Array, noise: Array, clock: Clock, fastest: Any = RECOVERY_SPEED) -> Array:
+    """The lowest speed that a rigid stop allows after the pass.
 
     An open gap may just close by the middle of the next step. A gap that rounding cannot tell from
     zero asks for no speed, or a body at rest would keep a speed too small to move it.
     """
-    seen = with_value(jnp.where((gap < noise) & (gap > -3 * noise), 0.0, gap), gap)
-    rate = 1 / clock.horizon
-    recovery = jnp.minimum(seen * (-RECOVERY * rate), fastest)
-    lowest = jnp.where(gap < noise, recovery, -gap * rate)
-    give = jnp.where(clock.impact, 0.0, positive(lowest) * (_OVERLAP_SOFTNESS / fastest))
-    return lowest, stop_gradient(inertia / (softness(gap.dtype) + give))
+    seen, rate = with_value(jnp.where((gap < noise) & (gap > -3 * noise), 0.0, gap), gap), 1 / clock.horizon
+    return jnp.where(gap < noise, jnp.minimum(seen * (-RECOVERY * rate), fastest), -gap * rate)

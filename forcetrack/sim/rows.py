@@ -55,11 +55,11 @@ class Motion(NamedTuple):
         return self.rows(jacobian, slope * (speed - jacobian @ self.qd), slope, low, high)
 
     def stops(self, jacobian: Any, gap: Array, position: Array, fastest: Any) -> Rows:
-        noise, clock, speed = laws.rounding(abs(position)), self.clock, jacobian @ self.qd
-        lowest, slope = laws.stop(gap, noise, self.inertia(jacobian), clock, fastest)
-        lowest = jnp.where(clock.impact, 0.0, lowest)
-        high = jnp.where(clock.impact & (gap > laws.SETTLE_GAP + noise), 0.0, jnp.inf)
-        return self.rows(jacobian, slope * (lowest - speed), slope, 0.0, high)
+        noise, impact = laws.rounding(abs(position)), self.clock.impact
+        lowest = jnp.where(impact, 0.0, laws.lowest_speed(gap, noise, self.clock, fastest))
+        return self.rigid(
+            jacobian, lowest, 0.0, jnp.where(impact & (gap > laws.SETTLE_GAP + noise), 0.0, jnp.inf)
+        )
 
     def equal(self, jacobian: Any, error: Array, drift: Any = 0.0) -> Rows:
         mend = clamp(-_MEND * error / self.clock.horizon, -_MEND_SPEED, _MEND_SPEED)

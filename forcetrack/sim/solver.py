@@ -179,9 +179,12 @@ def _correct(
 
 def _misses(topology: Topology, problem: Problem, now: Solution, give: Array, tolerance: Array) -> Array:
     """Whether any row or point is further from its law than the tolerance."""
-    squared, least = tolerance**2, laws.SETTLE_SPEED * problem.rows.inertia
+    squared, inertia = tolerance**2, problem.rows.inertia
+    most = inertia * (abs(problem.rows.jacobian @ problem.qd) + laws.RESTING_SCALE)
     errors = _linearize_rows(problem.rows, now, give)[2] - now.rows
-    misses = jnp.any(errors**2 > squared * (now.rows**2 + least**2))
+    misses = jnp.any(
+        abs(errors) > tolerance * (jnp.minimum(abs(now.rows), most) + laws.SETTLE_SPEED * inertia)
+    )
     if problem.points is None:
         return misses
 
@@ -197,7 +200,8 @@ def _misses(topology: Topology, problem: Problem, now: Solution, give: Array, to
 
 def _damped_give(count: Array, dtype: Any) -> Array:
     """Plain Newton can cycle between sticking and sliding, so ever slower ramps of damping follow it."""
-    exponent, start = jnp.asarray(math.log(_give(dtype)), dtype), _PLAIN
+    start, least = _PLAIN, math.log(_give(dtype))
+    exponent = jnp.where(count < 3, least, least - math.log(10)).astype(dtype)  # for extreme mass ratios
     for length, first, last in _RAMPS:
         ramp = math.log(first) + (count - start).astype(dtype) * (math.log(last / first) / (length - 1))
         exponent = jnp.where((count >= start) & (count < start + length), ramp, exponent)

@@ -52,6 +52,23 @@ def test_a_stack_carries_its_weights():
     assert_gradient(with_gradient(floor_force, 3, 2, 1)[1], G)
 
 
+def test_a_light_box_carries_a_heavy_one():
+    light, heavy = (
+        body("light", "box", [0.05] * 3, (0, 0, 0.05), 0.1),
+        body("heavy", "box", [0.04] * 3, (0, 0, 0.15), 100),
+    )
+    record = run(scene(FLOOR, light, heavy), 500)
+    assert record.gaps.min() > -1e-5
+    assert_value(record.contact_force("light", "floor")[-50:, 2], 100.1 * G)
+
+
+def test_a_limit_holds_a_light_joint_against_a_strong_motor():
+    finger = body("finger", "sphere", 0.005, mass=0.005, joint='<joint name="j" range="-10 10"/>')
+    record = run(scene(finger, extra=motors(("j", 1)), step=0.002), 100, act=0.05)
+    assert_value(record.q.max(), np.radians(10))
+    assert_value(record.constraint_forces[-1], -0.05)
+
+
 def test_pulling_a_box_off_the_floor():
     pulls = np.append(np.arange(31.0), 19.62)
     values, gradients = with_gradient(

@@ -281,6 +281,18 @@ def test_a_pendulum_strikes_a_wall():
     assert_gradient(found[1], expected[1])
 
 
+def test_a_timed_landing_of_an_arm_has_a_steady_gradient():
+    """The reference is a secant over many steps' travel, which no phase of a step can bend."""
+    upper = '<joint axis="0 1 0"/><geom type="capsule" size="0.02" fromto="0 0 0 0.3 0 0" contype="0" conaffinity="0"/>'
+    lower = '<body pos="0.3 0 0"><joint axis="0 1 0"/><geom name="tip" size="0.03" pos="0.2 0 -0.05" mass="1"/></body>'
+    arm = scene(FLOOR, f'<body pos="0 0 0.3">{upper}{lower}</body>').with_contact(
+        "tip", "floor", friction=0.3, restitution=0.0
+    )
+    starts = np.concatenate([phases(0.005), [-0.0175, 0.0225]])
+    values, gradients = with_gradient(lambda start: run(arm, 300, {0: start}).velocities[-1, 1], starts)
+    assert_gradient(gradients[:20], (values[-1] - values[-2]) / 0.04, within=0.03)
+
+
 def test_a_bounce_while_another_contact_stays_closed():
     wall = fixed("wall", "plane", (1, 1, 1), (0.45, 0, 0), 'zaxis="-1 0 0"')
     system = scene(FLOOR, wall, body("ball", "sphere", 0.05, (0, 0, 0.05)))

@@ -42,12 +42,12 @@ class Expander:
         """The results of a jaxpr, closed or not."""
         jaxpr, known = getattr(traced, "jaxpr", traced), {}
         for var, array in zip(jaxpr.constvars, getattr(traced, "consts", ()), strict=True):
-            known[var] = self.graph.constants(array, var.aval.dtype)
+            known[var] = self._constant(array, var.aval)
         known.update(zip(jaxpr.invars, operands, strict=True))
 
         def read(var: Any) -> Values:
             if isinstance(var, Literal):
-                return self.graph.constants(var.val, var.aval.dtype)
+                return self._constant(var.val, var.aval)
             return known[var]
 
         for eqn in jaxpr.eqns:
@@ -55,6 +55,11 @@ class Expander:
             results = results if eqn.primitive.multiple_results else [results]
             known.update(zip(eqn.outvars, map(np.asarray, results), strict=True))
         return [read(var) for var in jaxpr.outvars]
+
+    def _constant(self, array: Any, aval: Any) -> Values:
+        if aval.dtype == jax.dtypes.float0:  # the tangent of an integer, which nothing reads
+            return np.full(aval.shape, self.graph.zero[BOOL])
+        return self.graph.constants(array, aval.dtype)
 
     def _equation(self, eqn: JaxprEqn, operands: list[Values]) -> Any:
         name, params = eqn.primitive.name, eqn.params
@@ -85,15 +90,17 @@ class Expander:
         graph, (index, *operands) = self.graph, operands
         kinds = [type_of(var.aval.dtype) for var in eqn.outvars]  # ty: ignore
         merged: list[Values] = []
-        for number, branch in enumerate(eqn.params["branches"]):
-            taken = equals(graph, index, eqn.invars[0].aval.dtype, number)  # ty: ignore
+        branches = eqn.params["branches"]
+        tests = [equals(graph, index, np.dtype("int32"), number) for number in range(len(branches))]
+        for branch, taken in zip(branches, tests, strict=True):
             if taken == graph.one[BOOL]:
                 return self.expand(branch, operands)
             if taken == graph.zero[BOOL]:
                 continue
             block = Block("branch", graph.block, graph.scalar("and", BOOL, self.running, int(taken)))
             with graph.inside(block):
-                results = self._within(block, branch, operands)
+                known = {int(test): test is taken for test in tests}
+                results = self._within(block, branch, [graph.assuming(known, x) for x in operands])
             results = [self._hand_over(block, values) for values in results]
             merged = [
                 graph.apply("select", kind, taken, new, old)

@@ -153,6 +153,17 @@ class Graph:
             return np.asarray(operand ^ (operand != self.zero[kind]))
         return self.apply("sub", kind, np.array(self.zero[kind]), operand)
 
+    def assuming(self, tests: dict[int, bool], values: Values) -> Values:
+        """See through selections whose tests are known, as the adjoint of a branch must."""
+
+        def resolve(value: int) -> int:
+            node = self.nodes[value >> 1]
+            if node[0] != "select" or node[2] not in tests or value & 1:
+                return value
+            return resolve(node[3 if tests[node[2]] else 4])
+
+        return np.array([resolve(value) for value in values.ravel().tolist()], np.int64).reshape(values.shape)
+
     def _map(self, operation: str, kind: str, operands: tuple[Values, ...]) -> Values:
         rows = zip(*(operand.ravel().tolist() for operand in operands), strict=True)
         if kind in FLOATS and operation in ("add", "mul"):

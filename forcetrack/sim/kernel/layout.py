@@ -45,6 +45,7 @@ MOVES: dict[str, Callable[..., Any]] = {
     "reshape": lambda x, *, new_sizes, dimensions, **_: (
         x if dimensions is None else x.transpose(dimensions)
     ).reshape(new_sizes),
+    "reshard": _same,
     "rev": lambda x, *, dimensions: np.flip(x, tuple(dimensions)),
     "slice": _slice,
     "split": lambda x, *, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),

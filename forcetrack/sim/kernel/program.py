@@ -31,6 +31,10 @@ class Spec(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_smooth(self) -> bool:
+        return self.size > 0 and jnp.issubdtype(self.dtype, jnp.floating)
+
 
 @dataclass(eq=False, repr=False)
 class Program:
@@ -69,7 +73,7 @@ class Program:
     def smooth(self) -> Indices:
         """The outputs that have derivatives."""
         specs = self.outputs[: len(self.outputs) - self.saved]
-        return tuple(i for i, s in enumerate(specs) if s.size and jnp.issubdtype(s.dtype, jnp.floating))
+        return tuple(i for i, spec in enumerate(specs) if spec.is_smooth)
 
     def tangent(self, moved: Indices) -> "Program":
         """(inputs, saved outputs, tangents of the moved inputs) -> tangents of the smooth outputs."""
@@ -126,7 +130,9 @@ def push_forward(
     program: Program, primals: Sequence[Array], tangents: Sequence[Any], results: list[Array], bind: Any
 ) -> list[Any]:
     """The tangents of a primitive that maps a program; `bind(program, operands)` maps another."""
-    moved = tuple(i for i, t in enumerate(tangents) if not isinstance(t, ad.Zero) and t.size)
+    moved = tuple(
+        i for i, t in enumerate(tangents) if not isinstance(t, ad.Zero) and program.inputs[i].is_smooth
+    )
     zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     if not moved or not program.smooth:
         return zeros
