@@ -102,8 +102,8 @@ def prepare(
 
     lowest = laws.lowest_speed(_allowance(contact), contact.noise, clock)
     overlap = jnp.where(clock.impact, 0.0, positive(lowest) / laws.RECOVERY_SPEED)
-    give = laws.softness(speed.dtype) / inertia + _OVERLAP_SOFTNESS * overlap / material.scene_mass
-    slope = stop_gradient(1 / give)
+    give = laws.softness(speed.dtype) + _OVERLAP_SOFTNESS * overlap
+    slope = stop_gradient(jnp.maximum(inertia, material.scene_mass) / give)
     hit, fast = touching(contact, speed, clock), speed < -laws.SETTLE_SPEED
     rebound = jnp.where(hit, jnp.where(fast, -material.restitution * speed, 0.0), -positive(-speed))
     joins = ~clock.impact | hit | loaded | (contact.gap < laws.SETTLE_GAP)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from forcetrack.sim.kernel import ffi
 from forcetrack.sim.kernel.lower import Lowered, Port
 
-WORK_PER_THREAD = 40_000  # [operations] Less than this is done before another thread wakes up.
+WORK_PER_THREAD = 55_000  # [operations] Less than this is done before another thread wakes up.
 
 
 def module(lowered: Lowered) -> str:
