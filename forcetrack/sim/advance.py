@@ -273,7 +273,8 @@ def _pose(
     is_motor = ~np.isin(np.arange(topology.nu), topology.actuators.servo)
     motors = jnp.where(is_motor, spatial.clamp(drive.force, *parameters.actuator_force_range.T), 0.0)
     stretch = kinematics.displacement(topology.joints, q, topology.joints.spring_rest)
-    stiffness, damping = parameters.dof_stiffness, parameters.dof_damping
+    is_passive, damping = np.isin(np.arange(topology.nv), topology.joints.passive), parameters.dof_damping
+    stiffness = jnp.where(is_passive, parameters.dof_stiffness, 0.0)
     force = motors @ drive.moment - bias - stiffness * stretch - damping * qd
     impulse, slope = laws.spring(force, stiffness, damping, qd, jnp.diagonal(mass), clock)
     mass += jnp.diag(slope)

@@ -199,13 +199,13 @@ def linearize(
     after, leak = point.velocity + change, laws.softness(change.dtype)
     # A point that could stick only by pulling should slide next, and not part.
     drag, friction = pace * point.friction_inertia[0] * (cones[0] @ after), point.friction[0]
-    shear = spatial.norm(cones[0] @ impulse - drag) - spatial.norm(drag)
+    shear = spatial.norm(stop_gradient(cones[0] @ impulse - drag)) - spatial.norm(stop_gradient(drag))
     shear -= friction * positive(-dot(normal, impulse))
     trial_load = jnp.maximum(trial_load, (trial_load + friction * shear) / (1 + friction**2))
     model = Model(load * normal, slope * jnp.outer(normal, normal), trial_load * normal)
     for cone, friction, inertia in zip(cones, point.friction, point.friction_inertia, strict=True):
         force, slip = cone @ impulse, cone @ after
-        trial = force - pace * (inertia * slip + leak * force)
+        trial = force - pace * inertia * slip
         heading, size = spatial.direction(stop_gradient(trial))
         limit = stop_gradient(friction * trial_load)
         sticks = size < limit

@@ -28,7 +28,8 @@ def is_brax(system: Any) -> bool:
 def _base(model: Any, x64: bool) -> System:
     system = mjcf.from_model(model)
     driven = system.topology.actuators._replace(servo=np.arange(system.nu))  # Any bias may be set.
-    return system.replace(topology=dataclasses.replace(system.topology, actuators=driven))
+    joints = system.topology.joints._replace(passive=np.arange(system.nv))  # So may any friction.
+    return system.replace(topology=dataclasses.replace(system.topology, actuators=driven, joints=joints))
 
 
 def _either(own: Array, mjx: Array, original: Any) -> Array:

@@ -79,7 +79,7 @@ def count(topology: Topology) -> tuple[int, int]:
     limits = 2 * len(joints.limited) - np.sum(joints.kind[joints.limited] == Joint.BALL)
     tendon_rows = 2 * len(tendons.limited) + np.count_nonzero(tendons.friction)
     equalities = len(topology.couplings) + sum(3 if a.quats is None else 6 for a in topology.attachments)
-    constraints = int(topology.nv + limits + tendon_rows + equalities)
+    constraints = int(len(joints.passive) + limits + tendon_rows + equalities)
     return constraints + len(_sprung(topology)) + len(topology.actuators.servo), constraints
 
 
@@ -88,9 +88,10 @@ def build(
 ) -> Rows:
     """`scripted` holds the twists of mocap bodies."""
     angles = actuation.coordinates(topology, motion.q)
-    friction = motion.clock.length * parameters.dof_friction
+    passive = topology.joints.passive
+    friction = motion.clock.length * select(parameters.dof_friction, passive)
     parts = [
-        motion.rigid(np.eye(topology.nv), 0.0, -friction, friction),
+        motion.rigid(np.eye(topology.nv)[passive], 0.0, -friction, friction),
         *_joint_limits(topology, parameters, angles, motion),
         *_couplings(topology, angles, motion),
         *(_attachment(topology, poses, scripted, a, motion) for a in topology.attachments),

@@ -193,9 +193,14 @@ class System(struct.PyTreeNode):
         stiffness: Any = None,
         armature: Any = None,
     ) -> Self:
-        dofs = np.flatnonzero(self.topology.joints.dof_joint == self.source.index("joint", name))
+        """The first friction or stiffness on a free joint needs a new kernel."""
+        joints = self.topology.joints
+        dofs = np.flatnonzero(joints.dof_joint == self.source.index("joint", name))
+        if friction is not None or stiffness is not None:
+            joints = joints._replace(passive=np.union1d(joints.passive, dofs))
+        system = self.replace(topology=dataclasses.replace(self.topology, joints=joints))
         values = {"damping": damping, "friction": friction, "stiffness": stiffness, "armature": armature}
-        return self._set(
+        return system._set(
             dofs, **{f"dof_{key}": _optional(f"joint {name!r}: {key}", x) for key, x in values.items()}
         )
 

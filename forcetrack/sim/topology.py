@@ -70,6 +70,7 @@ class Joints(NamedTuple):
     dof_start: Table
     dof_joint: Table
     limited: Table  # the joints that have limits
+    passive: Table  # the dofs that may have friction or a spring: all but those of plain free joints
     margin: Table
     reference: Table  # (nq,) where hinges and slides leave their body as it was modelled
     spring_rest: Table  # (nq,)

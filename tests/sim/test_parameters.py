@@ -57,6 +57,11 @@ def test_joint_friction_stops_a_rotor(precision):
     assert_gradient(gradient, -400)
 
 
+def test_friction_on_a_free_joint():
+    system = weightless(body("puck", "sphere", 0.1, mass=2)).with_joint("puck", friction=4.0)
+    assert_value(run(system, 600, qd={0: 1.0}).q[-1, 0], 0.25)
+
+
 def test_a_batch_of_parameters_equals_fresh_models_and_compiles_once(precision, caplog):
     def ball(mass, friction):
         floor = FLOOR.replace("/>", ' friction="0"/>')

@@ -9,6 +9,12 @@ from forcetrack.sim.topology import Joint, Joints, Placements, Tree
 
 
 def joints(model: Any) -> Joints:
+    joint = model.dof_jntid
+    plain = (
+        (model.jnt_type[joint] == Joint.FREE)
+        & (model.jnt_stiffness[joint] == 0)
+        & (model.dof_frictionloss == 0)
+    )
     return Joints(
         kind=np.array(model.jnt_type),
         body=np.array(model.jnt_bodyid),
@@ -16,6 +22,7 @@ def joints(model: Any) -> Joints:
         dof_start=np.array(model.jnt_dofadr),
         dof_joint=np.array(model.dof_jntid),
         limited=np.flatnonzero(model.jnt_limited * switched_on(model, "CONSTRAINT", "LIMIT")),
+        passive=np.flatnonzero(~plain),
         margin=np.array(model.jnt_margin),
         reference=_pose(model, model.qpos0, np.ones(model.njnt, bool)),
         spring_rest=_pose(model, model.qpos_spring, model.jnt_stiffness == 0),
