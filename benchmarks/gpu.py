@@ -19,15 +19,13 @@ def rate(engine: str, scene: str, worlds: int) -> str:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
             continue
-        shorter = "" if steps == method.STEPS else f", {steps} steps"
-        return f"{found['rate'] / 1e6:.3g} M ({found['compile']:.0f} s{shorter})"
+        shorter = "" if steps == method.STEPS else f" ({steps} steps)"
+        return f"{found['rate'] / 1e6:.3g} M{shorter}"
     return "out of memory"
 
 
 if __name__ == "__main__":
-    print(
-        f"{jax.devices('gpu')[0].device_kind}, JAX {jax.__version__}: world-steps per second (compile time)\n"
-    )
+    print(f"{jax.devices('gpu')[0].device_kind}, JAX {jax.__version__}: world-steps per second\n")
     print("| Scene | Worlds | Forcetrack | MJX |\n|---|---|---|---|")
     for scene in sys.argv[1:] or ["ball", "cube", "hopper", "ant", "humanoid"]:
         for worlds in (4096, 65536):
