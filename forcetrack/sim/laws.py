@@ -56,7 +56,7 @@ def lowest_speed(gap: Array, noise: Array, clock: Clock, fastest: Any = RECOVERY
     """The lowest speed that a rigid stop allows after the pass.
 
     An open gap may just close by the middle of the next step. A gap that rounding cannot tell from
-    zero asks for no speed, or a body at rest would keep a speed too small to move it.
+    zero asks for no speed, or rounding would shake a body at rest.
     """
-    seen, rate = with_value(jnp.where((gap < noise) & (gap > -3 * noise), 0.0, gap), gap), 1 / clock.horizon
+    seen, rate = with_value(jnp.minimum(gap + 3 * noise, 0.0), gap), 1 / clock.horizon
     return jnp.where(gap < noise, jnp.minimum(seen * (-RECOVERY * rate), fastest), -gap * rate)
