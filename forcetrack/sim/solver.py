@@ -201,7 +201,8 @@ def _misses(topology: Topology, problem: Problem, now: Solution, give: Array, to
 def _damped_give(count: Array, dtype: Any) -> Array:
     """Plain Newton can cycle between sticking and sliding, so ever slower ramps of damping follow it."""
     start, least = _PLAIN, math.log(_give(dtype))
-    exponent = jnp.where(count < 3, least, least - math.log(10)).astype(dtype)  # for extreme mass ratios
+    # Extreme mass ratios need less give than rounding likes, so later on every other step has that.
+    exponent = jnp.where((count > _PLAIN) & (count & 1 == 1), least - math.log(10), least).astype(dtype)
     for length, first, last in _RAMPS:
         ramp = math.log(first) + (count - start).astype(dtype) * (math.log(last / first) / (length - 1))
         exponent = jnp.where((count >= start) & (count < start + length), ramp, exponent)
@@ -223,6 +224,7 @@ def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solut
         new = _correct(topology, problem, now, give, factors, _evaluate(topology, problem, now, give))
         new = new._replace(change=now.change + new.change)
         misses = _misses(topology, problem, new, give, _tolerance(problem, count))
+        misses |= give < _give(give.dtype) / 2  # Never end on a step whose momentum rounding has spoiled.
         # An iterate that has run away starts afresh with the next ramp, and is never the answer.
         size = masses @ new.change**2
         misses |= jnp.isfinite(plausible) & ~jnp.isfinite(size)
