@@ -30,6 +30,7 @@ _PLAIN = 5  # Newton iterations before each ramp of damping; most passes end wit
 _RAMPS = ((4, 1.0, 0.03), (10, 3.0, 0.02), (24, 10.0, 0.01), (50, 30.0, 0.003), (20, 10.0, 1.0))
 ITERATIONS = sum(_PLAIN + ramp[0] for ramp in _RAMPS)  # Then a world is flagged as not converged.
 _RESTARTS = (*itertools.accumulate((_PLAIN + ramp[0] for ramp in _RAMPS[:-1]), initial=_PLAIN), ITERATIONS)
+_LEAP = 1e-3  # After a larger step, one more takes the rounding out of momentum that bodies exchange.
 _WILD = 4.0  # A change with this many times the energy of the motion itself has run away.
 
 
@@ -217,14 +218,18 @@ def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solut
     masses = jnp.diagonal(problem.mass)
     plausible = _WILD * (masses @ (problem.qd**2 + 1) + jnp.sum(problem.impulse**2 / masses))
 
+    exchanges = bool(topology.tree.body_dofs.any(1)[topology.pairs.bodies].all(1).any())
+
     def iterate(loop: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
         now, count, _ = loop
         give = _damped_give(count, now.change.dtype)
         factors = _factor(topology, problem, now, give)
         new = _correct(topology, problem, now, give, factors, _evaluate(topology, problem, now, give))
+        leap = masses @ new.change**2 > _LEAP * plausible
         new = new._replace(change=now.change + new.change)
         misses = _misses(topology, problem, new, give, _tolerance(problem, count))
         misses |= give < _give(give.dtype) / 2  # Never end on a step whose momentum rounding has spoiled.
+        misses |= leap & exchanges
         # An iterate that has run away starts afresh with the next ramp, and is never the answer.
         size = masses @ new.change**2
         misses |= jnp.isfinite(plausible) & ~jnp.isfinite(size)
