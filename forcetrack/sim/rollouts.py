@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from forcetrack.sim import engines, kernel, pipeline, spatial
+from forcetrack.sim.buffers import put_row
 from forcetrack.sim.errors import InputError, as_array
 from forcetrack.sim.loading import as_system
 from forcetrack.sim.record import Record
@@ -129,7 +130,7 @@ def _fill(count: int, advance: Callable[[Array, Any], Any], carry: Any, row: Any
     def body(index: Array, loop: Any) -> Any:
         carry, new = advance(index, loop[0])
         return carry, jax.tree.map(
-            lambda rows, x: lax.dynamic_update_index_in_dim(rows, x, index, 0), loop[1], new
+            lambda rows, x: put_row(rows, x, index), loop[1], new
         )
 
     return _loop(count, body, (carry, jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), row)))
