@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from forcetrack.cli.shared import Overrides, Scene, load_system, print_table
+from forcetrack.cli.shared import Overrides, Scene, load_system, print_tables, warn
+from forcetrack.tables import Table
 
 
 def gradcheck(
@@ -21,13 +22,18 @@ def gradcheck(
 
     report = check(system, seconds, seed)
     header = ["inputs", "autodiff", "finite difference", "halved step", "verdict"]
-    print_table("Derivatives along a random direction", header, report.comparisons)
-    print_table(
-        "Gradient size against horizon", ["horizon [s]", "norm in the start velocity"], report.horizons
+    print_tables(
+        [
+            Table("Derivatives along a random direction", header, report.comparisons),
+            Table(
+                "Gradient size against horizon",
+                ["horizon [s]", "norm in the start velocity"],
+                report.horizons,
+            ),
+            Table("Values that get no gradient", ["kind", "name"], report.silent),
+        ]
     )
-    print_table("Values that get no gradient", ["kind", "name"], report.silent)
-    for problem in report.problems:
-        typer.echo(f"warning: {problem}", err=True)
+    warn(report.problems)
     if not report.passed:
         typer.echo(
             "error: the gradient fails here; if it grows with the horizon, try fewer --seconds", err=True

@@ -1,21 +1,40 @@
 """What several verbs have in common."""
 
+import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from forcetrack import tables
 from forcetrack.errors import UserError
 
 if TYPE_CHECKING:
-    from forcetrack.sim import System
+    from forcetrack.sim import Record, System
+    from forcetrack.training import Run
 
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Such as targets.floor.value=5.", show_default=False),
 ]
 Scene = Annotated[str, typer.Argument(help="An MJCF or URDF file, a task file, or a shipped task.")]
+TaskName = Annotated[str, typer.Argument(help="A task file, or a shipped task such as ball_hold.")]
+Folder = Annotated[Path, typer.Argument(help="A run folder.")]
+Seed = Annotated[int, typer.Option(ge=0, le=2**30, help="Of the first episode.")]
+Episodes = Annotated[int, typer.Option(ge=1, le=10**6, help="How many fresh episodes.")]
+Checkpoint = Annotated[
+    Literal["best", "last"] | None, typer.Option(help="By default the best of a finished run.")
+]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Run the Python code of a custom controller in a run folder.")
+]
+Engine = Annotated[
+    Literal["forcetrack", "xla", "mujoco", "mjx", "brax"] | None,
+    typer.Option(help="Another engine to run in."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+SCENE_ENDINGS = (".xml", ".mjcf", ".urdf")
 
 
 def start_jax() -> None:
@@ -31,11 +50,15 @@ def start_jax() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def _no_overrides(name: str, overrides: Sequence[str] | None) -> None:
+    if overrides:
+        raise UserError(f"{name} is not a task file, which an override such as {overrides[0]!r} needs")
+
+
 def load_system(name: str, overrides: Sequence[str] | None) -> "System":
-    """The system of a scene file, or of a task with its contacts set."""
-    if Path(name).suffix.lower() in (".xml", ".mjcf", ".urdf"):
-        if overrides:
-            raise UserError(f"{name} is a scene; overrides such as {overrides[0]!r} need a task file")
+    """The system of a scene file, or of a task with its values set."""
+    if Path(name).suffix.lower() in SCENE_ENDINGS:
+        _no_overrides(name, overrides)
         start_jax()
         from forcetrack import sim
 
@@ -44,14 +67,59 @@ def load_system(name: str, overrides: Sequence[str] | None) -> "System":
 
     loaded = load_config(name, overrides or ())
     start_jax()
-    from forcetrack.training.task import build_system
+    from forcetrack.training.physics import build_system
 
     return build_system(loaded)
 
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain text that is never wrapped or cut, so that it can be searched."""
-    cells = [[f"{x:.5g}" if isinstance(x, float) else str(x) for x in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    typer.echo("\n".join([title, *(lines if len(lines) > 1 else ["  none"]), ""]))
+def load_run(folder: Path, checkpoint: str | None, trust: bool) -> "Run":
+    from forcetrack.training import folders
+
+    folders.stored_config(folder)
+    start_jax()
+    from forcetrack import training
+
+    return training.load_run(folder, checkpoint, trust=trust)
+
+
+def load_subject(
+    name: str, overrides: Sequence[str] | None, checkpoint: str | None, trust: bool
+) -> "Run | Record":
+    """A run folder, a saved record, or a task with an untrained controller."""
+    from forcetrack.training import config, folders
+
+    path = Path(name)
+    if path.is_dir() and ((path / folders.CONFIG).exists() or name not in config.shipped()):
+        _no_overrides(name, overrides)
+        return load_run(path, checkpoint, trust)
+    if checkpoint:
+        raise UserError(f"{name} is not a run folder, so it has no checkpoint")
+    if path.suffix.lower() == ".npz":
+        _no_overrides(name, overrides)
+        start_jax()
+        from forcetrack import sim
+
+        return sim.load_record(path)
+    if path.suffix.lower() in SCENE_ENDINGS:
+        raise UserError(f"{name} is a scene; make a task of it with forcetrack init FOLDER --scene {name}")
+    loaded = config.load_config(name, overrides or ())
+    if loaded.config.controller.module and not trust:
+        raise UserError(f"{name}: its controller is Python code; read it, then allow it with --trust")
+    start_jax()
+    from forcetrack.training import runs
+
+    return runs.untrained(loaded)
+
+
+def print_tables(shown: Iterable[tables.Table]) -> None:
+    typer.echo("\n".join(map(tables.as_text, shown)))
+
+
+def as_json(value: Any) -> str:
+    """A number that is not finite becomes null, which any reader takes."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2)
+
+
+def warn(problems: Iterable[str]) -> None:
+    for problem in problems:
+        typer.echo(f"warning: {problem}", err=True)

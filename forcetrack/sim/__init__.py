@@ -6,6 +6,7 @@ from forcetrack.sim.loading import load, loads
 from forcetrack.sim.record import Record
 from forcetrack.sim.rollouts import rollout
 from forcetrack.sim.state import Health, State
+from forcetrack.sim.storage import load_record
 from forcetrack.sim.system import System
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "State",
     "System",
     "load",
+    "load_record",
     "loads",
     "pipeline",
     "rollout",

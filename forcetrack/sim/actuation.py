@@ -34,7 +34,7 @@ def activate(
     after = jnp.where(is_filter, goal + (activation - goal) * decay, activation + step * goal)
     after = clamp(after, *actuators.activation_range.T)
     during = jnp.where(actuators.early, after, (activation + after) / 2)
-    return control.at[actuators.filtered].set(during), after
+    return control.at[actuators.filtered].set(during, unique_indices=True), after
 
 
 def coordinates(topology: Topology, q: Array) -> Float[Array, " dof"]:
@@ -56,7 +56,7 @@ def _moments(topology: Topology, poses: Poses, q: Array) -> Array:
     for index in np.flatnonzero(actuators.in_parent.any(1)):
         (place,) = np.flatnonzero(joints.body[rotary] == actuators.body[index])
         torque = actuators.in_parent[index] @ spatial.matrix(select(q, q_rotary[place]))
-        moment = moment.at[index, dof_rotary[place]].set(torque)
+        moment = moment.at[index, dof_rotary[place]].set(torque, unique_indices=True)
     return moment
 
 

@@ -48,6 +48,7 @@ class Given(NamedTuple):
     steps: Array
     act: Array
     mocap_goal: Array
+    push: Array | None
 
 
 class Carry(NamedTuple):
@@ -276,6 +277,8 @@ def _pose(
     is_passive, damping = np.isin(np.arange(topology.nv), topology.joints.passive), parameters.dof_damping
     stiffness = jnp.where(is_passive, parameters.dof_stiffness, 0.0)
     force = motors @ drive.moment - bias - stiffness * stretch - damping * qd
+    if given.push is not None:
+        force += dynamics.pushed(topology, parameters, poses, given.push)
     impulse, slope = laws.spring(force, stiffness, damping, qd, jnp.diagonal(mass), clock)
     mass += jnp.diag(slope)
 

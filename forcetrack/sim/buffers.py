@@ -32,7 +32,11 @@ def _jvp(primals: Any, tangents: Any, *, axis: int) -> tuple[Array, Array]:
 def _transpose(seed: Any, rows: Any, row: Any, index: Array, *, axis: int) -> list[Any]:
     seed = ad.instantiate_zeros(seed)
     part = lax.dynamic_index_in_dim(seed, index, axis, keepdims=False, allow_negative_indices=False)
-    return [seed if ad.is_undefined_primal(rows) else None, part if ad.is_undefined_primal(row) else None, None]
+    return [
+        seed if ad.is_undefined_primal(rows) else None,
+        part if ad.is_undefined_primal(row) else None,
+        None,
+    ]
 
 
 def _batch(operands: Any, axes: Any, *, axis: int) -> tuple[Array, int]:

@@ -66,6 +66,13 @@ def bias_forces(
     return kinematics.joint_forces(topology, poses.axes, bodies.times(acceleration) + carried)
 
 
+def pushed(topology: Topology, parameters: Parameters, poses: Poses, push: Float[Array, "body 6"]) -> Array:
+    """The joint forces of a force and a torque on the centre of mass of each body but the world."""
+    force, torque = halves(jnp.pad(push, ((1, 0), (0, 0))))
+    centre = poses.pos + apply(poses.rotation, parameters.body_com)
+    return kinematics.joint_forces(topology, poses.axes, join(torque + cross(centre, force), force))
+
+
 def mobilities(topology: Topology, poses: Poses, diagonal: Array) -> Float[Array, "body 6 6"]:
     """Roughly the twist with which each body answers an impulse. It only scales the solver."""
     each = _mirror((poses.axes / diagonal[:, None])[:, :, None] * poses.axes[:, None])

@@ -1,5 +1,7 @@
 """Contact forces and gaps, by the names of geoms or bodies."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -7,9 +9,9 @@ from jax import Array
 from jaxtyping import Float
 
 from forcetrack.sim import spatial
+from forcetrack.sim.gauges import Gauge
 from forcetrack.sim.source import Source
 from forcetrack.sim.state import PairForces
-from forcetrack.sim.topology import Topology
 
 
 class Forces(struct.PyTreeNode):
@@ -21,7 +23,7 @@ class Forces(struct.PyTreeNode):
 
     pairs: PairForces
     gaps: Float[Array, "*step pair"]  # [m]
-    topology: Topology = struct.field(pytree_node=False)
+    pair_geoms: tuple[tuple[int, int], ...] = struct.field(pytree_node=False)
     source: Source = struct.field(pytree_node=False)
 
     def contact_force(self, first: str, second: str | None = None) -> Float[Array, "*step 3"]:
@@ -46,10 +48,23 @@ class Forces(struct.PyTreeNode):
         """[m] The smallest signed distance, which is negative in an overlap."""
         return self._of(self.gaps, first, second).min(-1)
 
+    def read(self, gauges: Sequence[Gauge]) -> Float[Array, "*step gauge"]:
+        """[N] The force that each gauge sees."""
+        forces = [
+            self.contact_force(*between)[..., "xyz".index(measure)]
+            if measure in "xyz"
+            else self.normal_force(*between)
+            for _, between, measure in gauges
+        ]
+        return jnp.stack(forces, -1)
+
+    def read_gaps(self, gauges: Sequence[Gauge]) -> Float[Array, "*step gauge"]:
+        return jnp.stack([self.gap(*gauge.between) for gauge in gauges], -1)
+
     def _of(self, array: Array, first: str, second: str | None) -> Array:
-        return array[..., np.flatnonzero(self.source.sides(self.topology.pairs.geoms, first, second))]
+        return spatial.take(array, np.flatnonzero(self.source.sides(self.pair_geoms, first, second)))
 
     def _total(self, vectors: Array, first: str, second: str | None) -> Array:
-        sides = self.source.sides(self.topology.pairs.geoms, first, second)
+        sides = self.source.sides(self.pair_geoms, first, second)
         picked = self._of(vectors.mT, first, second)
         return jnp.sum(picked * jnp.broadcast_to(sides[sides != 0].astype(picked.dtype), picked.shape), -1)

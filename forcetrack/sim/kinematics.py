@@ -103,8 +103,8 @@ def forward(topology: Topology, placements: Placements, q: Array, mocap: Array) 
     body_pos = jnp.asarray(placements.body_pos, q.dtype)
     body_quat = jnp.asarray(placements.body_quat, q.dtype)
     if len(tree.mocap_body):
-        body_pos = body_pos.at[tree.mocap_body].set(mocap[:, :3])
-        body_quat = body_quat.at[tree.mocap_body].set(mocap[:, 3:])
+        body_pos = body_pos.at[tree.mocap_body].set(mocap[:, :3], unique_indices=True)
+        body_quat = body_quat.at[tree.mocap_body].set(mocap[:, 3:], unique_indices=True)
     joint_pos, joint_quat = _joint_frames(joints, placements, q)
     shift, turn = jnp.concatenate([body_pos, joint_pos]), jnp.concatenate([body_quat, joint_quat])
 

@@ -33,20 +33,23 @@ def init(system: Any, q: Any = None, qd: Any = None) -> State:
     return _init(system, q, qd)
 
 
-def step(system: Any, state: State, act: Any = None, mocap: Any = None) -> State:
+def step(system: Any, state: State, act: Any = None, mocap: Any = None, push: Any = None) -> State:
     """Advance by one time step.
 
     `act` is MuJoCo's `ctrl`. `mocap` holds the position and quaternion that each mocap body reaches
-    by the end of the step; it moves there at a steady pace, and drags what it touches.
+    by the end of the step; it moves there at a steady pace, and drags what it touches. `push` holds a force
+    and a torque on the centre of mass of each body but the world, in the world frame.
     """
     system, dtype = as_system(system), state.qdd.dtype
     engines.require(system)
     act = as_array("act", np.zeros(system.nu) if act is None else act, (system.nu,), dtype)
     if mocap is not None:
         mocap = as_array("mocap", mocap, system.init_mocap.shape, dtype)
+    if push is not None:
+        push = as_array("push", push, (len(system.body_names), 6), dtype)
     if type(state.q) is not type(state.qdd) or type(state.qd) is not type(state.qdd):
         state = state.replace(q=as_array("state.q", state.q), qd=as_array("state.qd", state.qd))
-    return _step(system, state, act, mocap)
+    return _step(system, state, act, mocap, push)
 
 
 def blank_state(topology: Topology, dtype: Any) -> State:
@@ -132,18 +135,16 @@ def require_fit(system: System, state: State) -> None:
 
 
 @jax.jit
-def _step(system: System, state: State, act: Array, mocap: Array | None) -> State:
+def _step(system: System, state: State, act: Array, mocap: Array | None, push: Array | None) -> State:
     require_fit(system, state)
     dtype, steps = state.qdd.dtype, state.steps + 1
     parameters, q, qd, activation, before = _cast(
         (system.parameters, state.q, state.qd, state.activation, state.mocap), dtype
     )
     goal = before if mocap is None else mocap
-    state = state.replace(
-        q=q, qd=qd, activation=activation, mocap=goal, time=steps * parameters.timestep, steps=steps
-    )
+    state = state.replace(q=q, qd=qd, activation=activation, time=steps * parameters.timestep, steps=steps)
     if system.engine in engines.FOREIGN:
-        return _described(system, engines.step(system, state, act))
+        return _described(system, engines.step(system, state, act, goal, push))
     given = Given(
         parameters,
         q,
@@ -156,6 +157,7 @@ def _step(system: System, state: State, act: Array, mocap: Array | None) -> Stat
         steps - 1,
         act,
         goal,
+        push,
     )
     leaves, structure = jax.tree.flatten(given)
     shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
@@ -163,4 +165,4 @@ def _step(system: System, state: State, act: Array, mocap: Array | None) -> Stat
     gains = loop(given, native=system.engine != "xla")._asdict()
     gains["health"] = advance.health(gains.pop("failures"))
     gains.update({name: jax.lax.stop_gradient(gains[name]) for name in ("warm_start", "remainder")})
-    return state.replace(**gains)
+    return state.replace(**gains, mocap=goal)

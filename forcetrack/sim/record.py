@@ -1,15 +1,22 @@
 """What a rollout saw."""
 
+import os
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jax import Array
 from jaxtyping import Float, Int
 
+from forcetrack import tables
 from forcetrack.sim import spatial
+from forcetrack.sim.errors import InputError
 from forcetrack.sim.forces import Forces
-from forcetrack.sim.state import Health, State
+from forcetrack.sim.gauges import Gauge
+from forcetrack.sim.parameters import Parameters
+from forcetrack.sim.state import Health, Motion, State
 
 _PROBLEMS = {
     Health.NOT_FINITE: "stopped being finite (check the actions, or shorten the time step)",
@@ -26,6 +33,7 @@ class Record(Forces):
     velocities: Float[Array, "step dof"]  # qd
     positions: Float[Array, "step body 3"]  # [m]
     rotations: Float[Array, "step body 4"]
+    motions: Motion  # as `State.xd`, with a row for each step
     actions: Float[Array, "step actuator"]
     constraint_forces: Float[Array, "step dof"]
     peaks: Float[Array, "step pair 3"]  # [N] each pair's force in the time step where it was largest
@@ -33,14 +41,80 @@ class Record(Forces):
     duration: Float[Array, ""]  # [s] of one row
     state: State  # after the last row, to go on from
     memory: Any  # the controller's, likewise
+    parameters: Parameters
+    # The episode of a task also has:
+    gauges: tuple[Gauge, ...] = struct.field(pytree_node=False, default=())
+    targets: Float[Array, "step gauge"] | None = None  # [N], or [N s] for an impulse
+    observations: Float[Array, "step observation"] | None = None  # what the controller saw before each step
 
     def __repr__(self) -> str:
         return f"Record({self.source.label!r}, shape={jnp.shape(self.time)})"
 
+    def _repr_html_(self) -> str:
+        from forcetrack.sim import summary
+
+        return tables.as_html(repr(self), summary.of_record(self))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As NPZ, which `sim.load_record` opens, or as CSV with units in the headers."""
+        from forcetrack.sim import storage
+
+        storage.save(self, path)
+
+    def world(self, index: int) -> "Record":
+        """One world of a batch."""
+        if self.time.ndim < 2 or not -len(self.time) <= index < len(self.time):
+            raise InputError(f"no world {index} in a record of shape {self.time.shape}")
+        return jax.tree.map(lambda x: x[index], self)
+
     def position(self, body: str) -> Float[Array, "step 3"]:
         """[m] Of a body's origin."""
+        return self._of_body(self.positions, body)
+
+    def velocity(self, body: str) -> Float[Array, "step 3"]:
+        """[m/s] Of a body's origin, in the world frame."""
+        return self._of_body(self.motions.vel, body)
+
+    def _of_body(self, rows: Array, body: str) -> Array:
         index = self.source.index("body", body)
-        return self.positions[..., index - 1, :] if index else jnp.zeros_like(self.positions[..., 0, :])
+        return rows[..., index - 1, :] if index else jnp.zeros_like(rows[..., 0, :])
+
+    def slip_speed(self, first: str, second: str | None = None) -> Float[Array, " step"]:
+        """[m/s] How fast the surfaces slide at the centre of pressure; the fastest of several pairs."""
+        speeds = []
+        for pair in np.flatnonzero(self.source.sides(self.pair_geoms, first, second)):
+            load = self.pairs.load[..., pair, None]
+            point = spatial.divide(self.pairs.moment[..., pair, :], load, load > 1e-6)
+            bodies = (
+                self.source.names["body"][self.source.model.geom_bodyid[g]] for g in self.pair_geoms[pair]
+            )
+            one, other = (
+                self.velocity(x) + spatial.cross(self._of_body(self.motions.ang, x), point - self.position(x))
+                for x in bodies
+            )
+            speeds.append(
+                spatial.norm(
+                    spatial.cross(spatial.direction(self.pairs.normal[..., pair, :])[0], one - other)
+                )
+            )
+        return jnp.stack(speeds).max(0)
+
+    def energy(self) -> tuple[Float[Array, " step"], Float[Array, " step"]]:
+        """[J] Kinetic and gravitational, of the bodies and armatures; springs do not count."""
+        values, rotation = self.parameters, spatial.matrix(self.rotations)
+        mass = values.body_mass[..., None, 1:]
+        mass *= jnp.broadcast_to(self.source.model.body_mocapid[1:] < 0, mass.shape)
+        arm = spatial.apply(rotation, values.body_com[..., None, 1:, :])
+        speed, spin = (
+            self.motions.vel + spatial.cross(self.motions.ang, arm),
+            spatial.apply(rotation.mT, self.motions.ang),
+        )
+        turning = spatial.dot(spin, spatial.apply(values.body_inertia[..., None, 1:, :, :], spin))
+        rotors = spatial.dot(values.dof_armature[..., None, :], self.velocities**2)
+        fall = spatial.dot(self.positions + arm, values.gravity[..., None, None, :])
+        return (jnp.sum(mass * spatial.dot(speed, speed) + turning, -1) + rotors) / 2, -jnp.sum(
+            mass * fall, -1
+        )
 
     def site_position(self, site: str) -> Float[Array, "step 3"]:
         model, index = self.source.model, self.source.index("site", site)

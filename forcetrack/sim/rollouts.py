@@ -31,13 +31,14 @@ def rollout(
     *,
     memory: Any = None,
     mocap: Callable[[Array], Any] | None = None,
+    push: Callable[[Array], Any] | None = None,
     rematerialise: bool | None = None,
 ) -> Record:
     """Take `steps` control steps, each of which holds its action for `substeps` time steps.
 
     `control` is None, an array with a row for each step, or a function `state -> act`. Given a
     `memory`, which is any pytree, it is `(state, memory) -> (act, memory)`. A controller sees the
-    mean forces of the last control step. `mocap` maps a time to the poses of the mocap bodies.
+    mean forces of the last control step. `mocap` and `push` map a time to those arguments of `step`.
     """
     system = as_system(system)
     engines.require(system)
@@ -60,7 +61,7 @@ def rollout(
         q=as_array("state.q", state.q, dtype=dtype), qd=as_array("state.qd", state.qd, dtype=dtype)
     )
     memory = jax.tree.map(jnp.asarray, memory)
-    return _rollout(system, state, control, memory, mocap, int(steps), int(substeps), rematerialise)
+    return _rollout(system, state, control, memory, (mocap, push), int(steps), int(substeps), rematerialise)
 
 
 def _actions(system: System, control: Any) -> Array:
@@ -89,11 +90,14 @@ def _require_same(before: Any, after: Any) -> None:
             )
 
 
-def _hold(system: System, state: State, act: Array, mocap: Any, substeps: int) -> tuple[State, Array]:
+def _hold(system: System, state: State, act: Array, script: Any, substeps: int) -> tuple[State, Array]:
     """The state after one control step, with mean forces and all flags, and the peak forces."""
 
     def step(state: State) -> State:
-        return pipeline.step(system, state, act, mocap and mocap(state.time + system.timestep))
+        (mocap, push), time, length = script, state.time, system.timestep
+        return pipeline.step(
+            system, state, act, mocap and mocap(time + length), push and push(time + length / 2)
+        )
 
     if substeps == 1:
         state = step(state)
@@ -129,9 +133,7 @@ def _fill(count: int, advance: Callable[[Array, Any], Any], carry: Any, row: Any
 
     def body(index: Array, loop: Any) -> Any:
         carry, new = advance(index, loop[0])
-        return carry, jax.tree.map(
-            lambda rows, x: put_row(rows, x, index), loop[1], new
-        )
+        return carry, jax.tree.map(lambda rows, x: put_row(rows, x, index), loop[1], new)
 
     return _loop(count, body, (carry, jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), row)))
 
@@ -162,7 +164,7 @@ def _rollout(
     state: State,
     control: Any,
     memory: Any,
-    mocap: Any,
+    script: Any,
     steps: int,
     substeps: int,
     rematerialise: bool,
@@ -176,6 +178,7 @@ def _rollout(
             "velocities": state.qd,
             "positions": state.x.pos,
             "rotations": state.x.rot,
+            "motions": state.xd,
             "actions": act,
             "constraint_forces": state.qf_constraint,
             "pairs": state.pairs,
@@ -197,7 +200,7 @@ def _rollout(
             memory = jax.tree.map(jnp.asarray, memory)
             _require_same(carry[1], memory)
         act = as_array("the controller's act", act, (system.nu,), dtype)
-        state, peaks = _hold(system, state, act, mocap, substeps)
+        state, peaks = _hold(system, state, act, script, substeps)
         return (state, memory), row(state, act, peaks)
 
     pipeline.require_fit(system, state)
@@ -205,6 +208,9 @@ def _rollout(
     blank = row(state, np.zeros(system.nu, dtype), state.pairs.force)
     (state, memory), rows = fill(steps, advance, (state, memory), blank)
     duration = jnp.asarray(substeps * system.timestep, dtype)
-    return Record(
-        **rows, duration=duration, state=state, memory=memory, topology=system.topology, source=system.source
-    )
+    scene = {
+        "parameters": system.parameters,
+        "pair_geoms": system.topology.pair_geoms,
+        "source": system.source,
+    }
+    return Record(**rows, **scene, duration=duration, state=state, memory=memory)

@@ -146,7 +146,7 @@ def _factor(topology: Topology, problem: Problem, now: Solution, give: Array) ->
     bins = [*body_bins(topology), Bins.of(link.ravel(), len(links))]
     first, second, across = over_points(topology, one, problem.active, items, (problem.step, give), bins)
     matrix += matrices.of_bodies(topology, axes, first + second)
-    (moving,) = np.nonzero(topology.tree.body_dofs.any(1)[links].all(1))
+    (moving,) = np.nonzero(topology.tree.moves[links].all(1))
     if not len(moving):
         return matrices.factor(matrix)
     forth, back, sizes = (select(x, moving) for x in across)
@@ -218,7 +218,7 @@ def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solut
     masses = jnp.diagonal(problem.mass)
     plausible = _WILD * (masses @ (problem.qd**2 + 1) + jnp.sum(problem.impulse**2 / masses))
 
-    exchanges = bool(topology.tree.body_dofs.any(1)[topology.pairs.bodies].all(1).any())
+    exchanges = bool(topology.tree.moves[topology.pairs.bodies].all(1).any())
 
     def iterate(loop: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
         now, count, _ = loop

@@ -20,31 +20,38 @@ _COUNTS = {
     "tendon": "ntendon",
 }
 
+# What a record needs of the model, to name and draw things.
+TABLES = (
+    *("body_mocapid", "jnt_type", "site_bodyid", "site_pos", "mat_rgba"),
+    *(f"geom_{x}" for x in ("type", "bodyid", "pos", "quat", "rgba", "matid", "dataid", "group")),
+    *(f"mesh_{x}" for x in ("vert", "vertadr", "vertnum", "face", "faceadr", "facenum")),
+    *("key_qpos", "key_qvel"),
+)
+
+
+def names_in(model: Any) -> dict[str, tuple[str, ...]]:
+    """By kind. What has no name is called by its kind and number, such as `geom3`."""
+    return {
+        kind: tuple(
+            getattr(model, kind)(index).name or f"{kind}{index}" for index in range(getattr(model, count))
+        )
+        for kind, count in _COUNTS.items()
+    }
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Source:
-    """Sources with the same names are equal, so loading a scene again recompiles nothing."""
+    """Sources with the same names and tables are equal, so loading a scene again recompiles nothing."""
 
-    model: Any  # a mujoco.MjModel that nothing else holds
+    model: Any  # a mujoco.MjModel that nothing else holds; for a saved record, only its `TABLES`
     label: str  # for messages
-    by_density: tuple[bool, ...]  # whether the mass of each geom follows its size
-
-    @cached_property
-    def names(self) -> dict[str, tuple[str, ...]]:
-        """By kind. What has no name is called by its kind and number, such as `geom3`."""
-        return {
-            kind: tuple(
-                getattr(self.model, kind)(index).name or f"{kind}{index}"
-                for index in range(getattr(self.model, count))
-            )
-            for kind, count in _COUNTS.items()
-        }
+    names: dict[str, tuple[str, ...]]
+    by_density: tuple[bool, ...] = ()  # whether the mass of each geom follows its size
 
     @cached_property
     def _identity(self) -> tuple[Any, ...]:
-        model = self.model
-        tables = model.geom_type, model.site_bodyid, model.site_pos, model.key_qpos, model.key_qvel
-        return (*self.names.values(), self.by_density, *(table.tobytes() for table in tables))
+        tables = (getattr(self.model, name).tobytes() for name in TABLES)
+        return (*self.names.values(), self.by_density, *tables)
 
     def __hash__(self) -> int:
         return hash(self.names["geom"])
@@ -66,8 +73,9 @@ class Source:
         valid = choices(str(name), self.names["geom"] + self.names["body"])
         raise SceneError(f"{self.label}: no geom or body {name!r}; {valid}")
 
-    def sides(self, pairs: np.ndarray, first: str, second: str | None) -> np.ndarray:
+    def sides(self, pairs: Any, first: str, second: str | None = None) -> np.ndarray:
         """For each pair: 1 if `first` names its second geom, -1 if its first, and 0 if it is unmeant."""
+        pairs = np.reshape(pairs, (-1, 2))
         ours = np.isin(pairs, self.geoms(first))
         theirs = ~ours if second is None else np.isin(pairs, self.geoms(second))
         sides = (ours[:, 1] & theirs[:, 0]).astype(int) - (ours[:, 0] & theirs[:, 1])

@@ -153,3 +153,11 @@ def select(rows: Any, index: Any) -> Array:
     if 0 in rows.shape:
         return jnp.zeros((*index.shape[:-1], *rows.shape[1:]), rows.dtype)
     return jax.lax.gather(rows, index, numbers, (1, *rows.shape[1:]), mode="promise_in_bounds")
+
+
+def take(array: Any, places: Any) -> Array:
+    """Fixed places on the last axis. A few runs of them are slices, which XLA fuses in reverse mode too."""
+    runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+    if not len(places) or len(runs) > 8:
+        return array[..., np.array(places, np.int32)]
+    return jnp.concatenate([array[..., run[0] : run[-1] + 1] for run in runs], -1)

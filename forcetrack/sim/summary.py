@@ -1,19 +1,15 @@
-"""A system in tables, with the values that are in effect."""
+"""A system or a record in tables, with the values that are in effect."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from forcetrack.sim.mjcf import support
+from forcetrack.sim.record import Record
 from forcetrack.sim.system import System
 from forcetrack.sim.topology import Joint, Shape
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[Any]]
+from forcetrack.tables import Table
 
 
 def _span(limits: Any) -> str:
@@ -98,3 +94,17 @@ def _law(values: Any, pair: int) -> str:
             f"stiffness {values.pair_stiffness[pair]:.5g} N/m, damping {values.pair_damping[pair]:.5g} N·s/m"
         )
     return f"rigid, restitution {values.pair_restitution[pair]:.5g}"
+
+
+def of_record(record: Record) -> list[Table]:
+    """Over all steps and worlds."""
+    loads, names = np.asarray(record.pairs.load), record.source.names["geom"]
+    contacts = [
+        [names[first], names[second], load.mean(), load.max(), 100 * (load > 0).mean()]
+        for (first, second), load in zip(record.pair_geoms, np.moveaxis(loads, -1, 0), strict=True)
+        if load.any()
+    ]
+    return [
+        Table("Contacts", ["first", "second", "mean [N]", "largest row [N]", "touching [%]"], contacts),
+        Table("Problems", ["problem"], [[problem] for problem in record.problems()]),
+    ]

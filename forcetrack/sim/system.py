@@ -11,6 +11,7 @@ from flax import struct
 from jax import Array
 from jaxtyping import Float
 
+from forcetrack import tables
 from forcetrack.errors import choices
 from forcetrack.sim import solids, spatial
 from forcetrack.sim.errors import InputError, SceneError, as_array, bounded
@@ -20,7 +21,7 @@ from forcetrack.sim.source import Source
 from forcetrack.sim.state import State
 from forcetrack.sim.topology import Shape, Topology
 
-ENGINES = ("forcetrack", "xla", "brax", "mjx")
+ENGINES = ("forcetrack", "xla", "brax", "mjx", "mujoco")
 
 
 class System(struct.PyTreeNode):
@@ -37,6 +38,11 @@ class System(struct.PyTreeNode):
     def __repr__(self) -> str:
         sizes = f"nq={self.nq}, nv={self.nv}, nu={self.nu}, pairs={len(self.topology.pairs.geoms)}"
         return f"System({self.source.label!r}, {sizes}, engine={self.engine!r})"
+
+    def _repr_html_(self) -> str:
+        from forcetrack.sim import summary
+
+        return tables.as_html(summary.headline(self), summary.tables(self)) if self.init_q.ndim == 1 else ""
 
     @property
     def nq(self) -> int:
@@ -70,7 +76,7 @@ class System(struct.PyTreeNode):
 
     def forces(self, state: State) -> Forces:
         """The contact forces and gaps of a state, by name: for a controller to look at."""
-        return Forces(state.pairs, state.gap, self.topology, self.source)
+        return Forces(state.pairs, state.gap, self.topology.pair_geoms, self.source)
 
     def keyframe(self, name: str) -> tuple[Array, Array]:
         """The q and qd of a keyframe."""
@@ -78,7 +84,7 @@ class System(struct.PyTreeNode):
         return as_array("qpos", key.qpos), as_array("qvel", key.qvel)
 
     def with_engine(self, engine: str) -> Self:
-        """`xla` is the same physics as `forcetrack`, with no kernel. `brax` and `mjx` are theirs."""
+        """`xla` is the same physics as `forcetrack`, with no kernel. The rest are their own."""
         if engine not in ENGINES:
             raise InputError(f"no engine {engine!r}; {choices(engine, ENGINES)}")
         return self.replace(engine=engine)

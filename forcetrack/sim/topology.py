@@ -62,6 +62,11 @@ class Tree(NamedTuple):
     body_mocap: Table  # (body, mocap) 1 where the body is fixed to the mocap body
     gravity_scale: Table  # 1 less the gravity compensation of each body
 
+    @property
+    def moves(self) -> Table:
+        """Whether any dof moves each body."""
+        return self.body_dofs.any(1)
+
 
 class Joints(NamedTuple):
     kind: Table
@@ -171,6 +176,10 @@ class Topology:
     @property
     def nu(self) -> int:
         return len(self.actuators.moment)
+
+    @cached_property
+    def pair_geoms(self) -> tuple[tuple[int, int], ...]:
+        return tuple((first, second) for first, second in self.pairs.geoms.tolist())
 
     @cached_property
     def dof_body(self) -> Table:

@@ -1,124 +1,122 @@
-"""A run folder: the resolved task, its scene, the metrics and the checkpoint."""
+"""A task with its controller, as a run folder holds them. Opening one executes nothing unasked."""
 
-import csv
-import io
+import contextlib
+import functools
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import equinox as eqx
-import jax
 import numpy as np
 
-from forcetrack import sim
+from forcetrack import files, sim, tables
 from forcetrack.controllers import Scaled
-from forcetrack.sim import mjcf
-from forcetrack.training import checkpoints, config, trainer
-from forcetrack.training.checkpoints import RunError
+from forcetrack.errors import choices
+from forcetrack.training import baseline, checkpoints, designs, documents, episodes, folders, schema
+from forcetrack.training.baseline import Tuned
+from forcetrack.training.building import build_task
 from forcetrack.training.config import Loaded
-from forcetrack.training.schema import Config, Controller
-from forcetrack.training.task import Task, build_task
-
-CONFIG, METRICS, CHECKPOINT = "config.yaml", "metrics.csv", "checkpoint.safetensors"
-
-
-@eqx.filter_jit
-def _episodes(task: Task, controller: Scaled, seeds: Any) -> tuple[sim.Record, dict[str, jax.Array]]:
-    """Training draws from another stream of keys, so these episodes are fresh."""
-    records = jax.vmap(lambda seed: task.rollout(controller, jax.random.fold_in(jax.random.key(seed), 2)))(
-        seeds
-    )
-    return records, jax.vmap(task.errors)(records)
+from forcetrack.training.folders import RunError
+from forcetrack.training.task import Task
 
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    folder: Path
-    config: Config
+    folder: Path | None  # None for a task that has not been trained
+    config: schema.Config
     task: Task
     controller: Scaled
-    updates: int  # that the controller has had
+    updates: int  # that training has done
 
     def __repr__(self) -> str:
-        return f"Run({str(self.folder)!r}, {self.updates} of {self.config.train.updates} updates)"
+        return f"Run({self.folder and str(self.folder)!r}, {self.updates} of {self.config.train.updates} updates)"
 
-    @property
+    def _repr_html_(self) -> str:
+        rows = [[name, column[0], column[-1]] for name, column in self.metrics.items() if name != "update"]
+        return tables.as_html(
+            repr(self), [tables.Table("Training", ["metric", "first update", "last update"], rows)]
+        )
+
+    @functools.cached_property
     def metrics(self) -> dict[str, np.ndarray]:
         """A column for each metric, with a row for each update."""
-        rows = read_metrics(self.folder)[: self.updates]
+        rows = folders.read_metrics(self.folder, self.updates) if self.folder else []
         return {name: np.array([row[name] for row in rows]) for name in (rows[0] if rows else ())}
 
-    def rollout(self, seed: int = 0) -> sim.Record:
-        """One fresh episode under the controller."""
-        return jax.tree.map(lambda x: x[0], _episodes(self.task, self.controller, np.array([seed]))[0])
+    def rollout(
+        self, seed: int | range = 0, *, engine: str | None = None, baseline: bool = False
+    ) -> sim.Record:
+        """One fresh episode under the controller, or under the baseline; or a batch, for a range of seeds."""
+        task = self.task.with_engine(engine) if engine else self.task
+        seeds = seed if isinstance(seed, range) else [seed]
+        records = episodes.run(task, self.baseline if baseline else self.controller, seeds)[0]
+        return records if isinstance(seed, range) else records.world(0)
 
     def evaluate(self, episodes: int = 16) -> tuple[sim.Record, dict[str, float]]:
-        """The episodes of seeds 0, 1, ..., and the worst of each of their errors [N]."""
-        records, errors = _episodes(self.task, self.controller, np.arange(episodes))
-        return records, {name: float(np.max(np.asarray(values))) for name, values in errors.items()}
+        """The episodes of seeds 0, 1, ..., and the worst of each of their errors [N] and losses."""
+        records, errors = _episodes(self.task, self.controller, range(episodes))
+        return records, {name: float(values.max()) for name, values in errors.items()}
+
+    @property
+    def has_baseline(self) -> bool:
+        """Whether it is at hand, with no tuning."""
+        return "tuned" in vars(self) or bool(self.folder and (self.folder / folders.BASELINE).is_file())
+
+    @functools.cached_property
+    def tuned(self) -> Tuned:
+        """The best classical controller for the task. It is tuned on first use, and kept in the folder."""
+        if self.folder and self.has_baseline:
+            values, origin = documents.read(self.folder / folders.BASELINE)
+            with origin.at():
+                return designs.given_gains(documents.validate(schema.Controller, values, origin))
+        tuned = baseline.tune(self.task, self.config.train.seconds)
+        if self.folder:
+            with contextlib.suppress(OSError):  # Someone else's folder can still be judged.
+                save_baseline(self.folder, tuned)
+        return tuned
+
+    @property
+    def baseline(self) -> Scaled:
+        return Scaled(baseline.network(self.task, self.tuned), self.task.scales)
 
 
-def untrained(task: Task, settings: Config) -> trainer.Learner:
-    return _untrained(task, settings.controller, np.array(settings.seed))
+_episodes = episodes.run  # `Run.evaluate` has an argument of the module's name.
 
 
-@eqx.filter_jit
-def _untrained(task: Task, settings: Controller, seed: Any) -> trainer.Learner:
-    return trainer.begin(task.controller(settings, jax.random.key(seed)))
+def save_baseline(folder: Path, tuned: Tuned) -> None:
+    files.write_atomically(folder / folders.BASELINE, documents.dump(tuned._asdict()).encode())
 
 
-def load_run(folder: str | os.PathLike[str]) -> Run:
-    """Open a run. It holds data only, and none of it is executed."""
-    folder = Path(folder)
-    if not (folder / CONFIG).is_file():
-        raise RunError(f"{folder}: not a run folder, since it has no {CONFIG}")
-    loaded = config.load_config(folder / CONFIG)
+def untrained(loaded: Loaded) -> Run:
     task = build_task(loaded)
-    learner, updates = checkpoints.load(folder / CHECKPOINT, untrained(task, loaded.config))
-    return Run(folder, loaded.config, task, learner.controller, updates)
+    return Run(None, loaded.config, task, designs.untrained(task, loaded), 0)
 
 
-def _scene_files(loaded: Loaded) -> dict[Path, Path]:
-    """The scene, and all that it includes or loads, by their places in a run folder."""
-    files = mjcf.files(loaded.scene)
-    root = os.path.commonpath([file.parent for file in files])
-    return {"scene" / file.relative_to(root): file for file in files}
+def load_run(
+    folder: str | os.PathLike[str],
+    checkpoint: str | None = None,
+    *,
+    trust: bool = False,
+    controller: designs.Design | None = None,
+) -> Run:
+    """With its `best` or `last` checkpoint: by default the best of a finished run, and else the last.
 
-
-def resolved(loaded: Loaded) -> Config:
-    return loaded.config.model_copy(update={"scene": next(iter(_scene_files(loaded))).as_posix()})
-
-
-def create(folder: Path, loaded: Loaded) -> None:
-    for place, file in _scene_files(loaded).items():
-        (folder / place).parent.mkdir(parents=True, exist_ok=True)
-        if not ((folder / place).exists() and file.samefile(folder / place)):
-            shutil.copyfile(file, folder / place)
-    checkpoints.write_atomically(folder / CONFIG, config.dump(resolved(loaded)).encode())
-
-
-def require_same(folder: Path, loaded: Loaded) -> None:
-    """A run goes on only with the task that it began with."""
-    before, now = (config.load_config(folder / CONFIG).config.model_dump(), resolved(loaded).model_dump())
-    for key, value in now.items():
-        if before[key] != value:
-            raise loaded.origin.error((key,), f"cannot resume {folder}, which began with {before[key]}")
-    for place, file in _scene_files(loaded).items():
-        if (folder / place).read_bytes() != file.read_bytes():
-            raise RunError(f"{file}: cannot resume, since it differs from {folder / place}")
-
-
-def read_metrics(folder: Path) -> list[dict[str, float]]:
-    rows = csv.DictReader((folder / METRICS).read_text().splitlines())
-    return [{name: float(value) for name, value in row.items()} for row in rows]
-
-
-def save(folder: Path, learner: trainer.Learner, metrics: list[dict[str, float]]) -> None:
-    """The metrics go first, so they are never behind the checkpoint."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([*map(list, metrics[:1]), *([f"{x:.9g}" for x in row.values()] for row in metrics)])
-    checkpoints.write_atomically(folder / METRICS, text.getvalue().encode())
-    checkpoints.save(folder / CHECKPOINT, learner, len(metrics))
+    A custom controller needs its class as `controller`, or `trust`, which runs the folder's copy of its code.
+    """
+    folder = Path(folder)
+    if checkpoint is not None and checkpoint not in folders.CHECKPOINTS:
+        raise RunError(f"no checkpoint {checkpoint!r}; {choices(checkpoint, folders.CHECKPOINTS)}")
+    loaded = folders.stored_config(folder)
+    if loaded.config.controller.module and not (trust or controller):
+        code = loaded.files["controller", "module"]
+        raise RunError(
+            f"{folder}: its controller is Python code; read {code}, then allow it with --trust or trust=True"
+        )
+    task = build_task(loaded)
+    like = {"controller": designs.untrained(task, loaded, design=controller)}
+    last, best = (folder / name for name in folders.CHECKPOINTS.values())
+    stored, updates = checkpoints.load(last, like)
+    if checkpoint == "best" or (
+        checkpoint is None and updates == loaded.config.train.updates and best.exists()
+    ):
+        stored = checkpoints.load(best, like)[0]
+    return Run(folder, loaded.config, task, stored["controller"], updates)

@@ -1,25 +1,32 @@
 """Train a task into a run folder, from the start or from its checkpoint."""
 
 import contextlib
+import logging
 import os
+import sys
 import time
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
-import filelock
 import jax
 import numpy as np
+from tqdm import tqdm
 
-from forcetrack.training import checkpoints, runs, trainer
-from forcetrack.training.checkpoints import RunError
+from forcetrack.training import baseline, checkpoints, designs, episodes, folders, limits, runs, trainers
+from forcetrack.training.building import build_task
 from forcetrack.training.config import Loaded, load_config
-from forcetrack.training.task import build_task
+from forcetrack.training.folders import RunError
+from forcetrack.training.schema.learning import CLASSICAL
+from forcetrack.training.trainers.shared import VALIDATION, Learner
 
 SAVE_INTERVAL = 5.0  # [s] The most training that a kill can lose.
+VALIDATIONS = 20  # in a run, to pick the best checkpoint
 _NO_GRADIENT = 1e-6  # The loss has no unit and a size near 1, so a smaller gradient is rounding.
-_LOCK = ".lock"
+
+_log = logging.getLogger("forcetrack.training")
+Report = Callable[[dict[str, float]], None]
 
 
 def train(
@@ -28,79 +35,213 @@ def train(
     overrides: Sequence[str] = (),
     *,
     resume: bool = False,
-    report: Callable[[dict[str, float]], None] = lambda metrics: None,
+    controller: designs.Design | None = None,
+    report: Report = lambda metrics: None,
+    progress: bool | None = None,
+    tuned: baseline.Tuned | None = None,
 ) -> runs.Run:
-    """`report` gets the metrics of each update. An interrupt saves what was learned before it passes on.
+    """`controller` makes your own module from `(inputs, outputs, key)`. `report` gets the metrics of each update.
+    `tuned` is the task's baseline, if it is known already.
 
-    Under `jax.distributed` every process calls this, and the first writes the folder.
+    An interrupt saves what was learned. In a notebook, which also has a progress bar by default, the run is
+    then returned; elsewhere the interrupt passes on. Under `jax.distributed` every process calls this, and
+    the first writes the folder.
     """
-    loaded, folder = (config if isinstance(config, Loaded) else load_config(config, overrides), Path(out))
-    settings, task, writes = loaded.config, build_task(loaded), jax.process_index() == 0
-    with _claim(folder, resume) if writes else contextlib.nullcontext():
-        learner, history = runs.untrained(task, settings), []
-        if resume and (folder / runs.CONFIG).exists():
-            runs.require_same(folder, loaded)
-        if resume and (folder / runs.CHECKPOINT).exists():
-            learner, done = checkpoints.load(folder / runs.CHECKPOINT, learner)
-            history = runs.read_metrics(folder)[:done]
-        # Host arrays fit any set of devices, and a learner that comes back from them unchanged in
-        # kind needs no second compilation.
-        progress, saved = (_on_host(learner), len(history)), time.monotonic()
-
-        def save() -> None:
-            if writes and progress[1]:
-                if not (folder / runs.CONFIG).exists():
-                    runs.create(folder, loaded)
-                runs.save(folder, progress[0], history[: progress[1]])
-
+    overrides = [*overrides, *(["controller={kind: custom}"] if controller else [])]
+    loaded, folder = (config if isinstance(config, Loaded) else load_config(config, overrides)), Path(out)
+    in_notebook, writes = "ipykernel" in sys.modules, jax.process_index() == 0
+    if resume and (folder / folders.CONFIG).exists():
+        loaded = folders.resumed(folder, loaded)
+    session = _Session(loaded, folder, controller, writes)
+    with folders.claim(folder, resume) if writes else contextlib.nullcontext():
         try:
-            for index in range(len(history), settings.train.updates):
-                numbers = tuple(
-                    map(np.array, (settings.seed, index, trainer.learning_rate(settings.train, index)))
-                )
-                learner, metrics = _on_host(trainer.update(task, progress[0], numbers, settings.train.worlds))
-                history.append({"update": index + 1, **{name: float(x) for name, x in metrics.items()}})
-                _require_progress(loaded, history[-1])
-                progress = learner, index + 1
-                if index == 0 or time.monotonic() - saved > SAVE_INTERVAL:
-                    save()
-                    saved = time.monotonic()
-                report(history[-1])
+            with _bar(loaded, writes and (in_notebook if progress is None else progress)) as show:
+                session.start(resume, tuned)
+                for metrics in session.updates():
+                    show(metrics)
+                    report(metrics)
+        except KeyboardInterrupt:
+            if not (in_notebook and session.now):
+                raise
+            _log.warning("stopped after %d updates; go on with resume=True", session.now.updates)
         finally:
-            save()
-    return runs.Run(folder, runs.resolved(loaded), task, progress[0].controller, progress[1])
+            session.save()
+    return session.run()
+
+
+class _Progress(NamedTuple):
+    """Replaced as a whole, so that an interrupt never finds it half done."""
+
+    learner: Learner
+    updates: int
+    best_loss: Any
+    best: tuple[Any, int] | None  # a controller and its updates, if this process found it
+
+
+class _Session:
+    def __init__(self, loaded: Loaded, folder: Path, design: designs.Design | None, writes: bool) -> None:
+        self.loaded, self.folder, self.writes = loaded, folder, writes
+        self.whole = build_task(loaded)
+        self.task, self.plan = (
+            self.whole.first(loaded.config.train.seconds),
+            trainers.plan_of(loaded.config.train),
+        )
+        self.first = designs.untrained(self.whole, loaded, design=design)
+        steps = min(self.plan.window, self.task.steps) if self.plan.method == "shac" else self.task.steps
+        with loaded.origin.at("train", "worlds"):
+            size = limits.of_training(self.task, self.first, self.plan.worlds, steps)
+            limits.require_room(
+                size, "use fewer worlds, a smaller controller, train.seconds or train.method=shac"
+            )
+        self.now: Any = None
+        self.history: list[dict[str, float]] = []
+        self.written, self.baseline = 0, None
+
+    def start(self, resume: bool, known: baseline.Tuned | None) -> None:
+        last, settings = self.folder / folders.CHECKPOINTS["last"], self.loaded.config.controller
+        self.baseline = known
+        goes_on, kinds, controller = resume and last.exists(), designs.classical_kinds(settings), self.first
+        if kinds and settings.gains is None and not goes_on:
+            tuned = (
+                known
+                if known and kinds == CLASSICAL
+                else baseline.tune(self.whole, self.loaded.config.train.seconds, kinds)
+            )
+            controller = designs.untrained(self.whole, self.loaded, tuned)
+            self.baseline = tuned if kinds == CLASSICAL else known
+        learner = trainers.begin(self.task, controller, self.plan, trainers.numbers_of(self.loaded.config, 0))
+        state: dict[str, Any] = learner._asdict() | {"best_loss": np.array(np.inf)}
+        done = 0
+        if goes_on:
+            state, done = checkpoints.load(last, state)
+            self.history = folders.read_metrics(self.folder, done)
+        best_loss = float(state.pop("best_loss"))
+        self.now = _Progress(_on_host(Learner(**state)), done, best_loss, None)
+
+    def updates(self) -> Generator[dict[str, float]]:
+        config, saved = self.loaded.config, -np.inf
+        with self._tensorboard() as log:
+            for index in range(self.now.updates, config.train.updates):
+                now, numbers = self.now, trainers.numbers_of(config, index)
+                learner, found, failed = _on_host(trainers.update(self.task, now.learner, self.plan, numbers))
+                metrics = {"update": index + 1, **{name: float(x) for name, x in found.items()}}
+                if metrics["dropped_worlds"] and self.writes and not (self.folder / folders.FAILURE).exists():
+                    self._create()
+                    trainers.replay(self.task, now.learner, self.plan, numbers, failed).save(
+                        self.folder / folders.FAILURE
+                    )
+                self._require_progress(metrics)
+                loss = self._validate(learner, index + 1)
+                metrics["validation_loss"] = self.history[-1]["validation_loss"] if loss is None else loss
+                better = (
+                    {"best_loss": loss, "best": (learner.controller, index + 1)}
+                    if loss is not None and loss < now.best_loss
+                    else {}
+                )
+                self.history.append(metrics)
+                self.now = now._replace(learner=learner, updates=index + 1, **better)
+                if time.monotonic() - saved > SAVE_INTERVAL:
+                    self.save()
+                    saved = time.monotonic()
+                log(metrics)
+                yield metrics
+
+    def _validate(self, learner: Learner, done: int) -> float | None:
+        """The loss on the same whole episodes each time, if it is due."""
+        total, known = (
+            self.loaded.config.train.updates,
+            self.history and "validation_loss" in self.history[-1],
+        )
+        if known and done < total and done % max(total // VALIDATIONS, 10):
+            return None
+        losses = episodes.run(self.whole, learner.controller, range(episodes.BATCH), VALIDATION)[1]["loss"]
+        return float(losses.mean())
+
+    def _require_progress(self, metrics: dict[str, float]) -> None:
+        if metrics["dropped_worlds"] == self.plan.worlds:
+            raise RunError(
+                f"at update {metrics['update']} no world had a finite loss and gradient; look at "
+                f"{self.folder / folders.FAILURE} with forcetrack viz, or shorten the episode or the time step"
+            )
+        if metrics["update"] == 1 and metrics["gradient_norm"] < _NO_GRADIENT:
+            problem = (
+                "no parameter of the controller reaches the loss: no actuator moves these forces or gaps"
+            )
+            raise self.loaded.origin.error(("targets",), f"{problem}, or they cost nothing as they are")
+
+    @contextlib.contextmanager
+    def _tensorboard(self) -> Generator[Report]:
+        if not (self.writes and self.loaded.config.train.tensorboard):
+            yield lambda metrics: None
+            return
+        from tensorboardX import SummaryWriter
+
+        def log(metrics: dict[str, float]) -> None:
+            for name in metrics.keys() - {"update"}:
+                writer.add_scalar(name, metrics[name], int(metrics["update"]))
+
+        self._create()
+        with SummaryWriter(str(self.folder / "tensorboard"), purge_step=self.now.updates + 1) as writer:
+            yield log
+
+    def _create(self) -> None:
+        if not (self.folder / folders.CONFIG).exists():
+            folders.create(self.folder, self.loaded)
+
+    def save(self) -> None:
+        """The last checkpoint goes last, so nothing else is ever behind it."""
+        now = self.now
+        if not (self.writes and now and now.updates):
+            return
+        self._create()
+        if self.baseline:
+            runs.save_baseline(self.folder, self.baseline)
+        written, self.written = self.written, 0  # A write that fails leaves the next to start afresh.
+        folders.write_metrics(self.folder, self.history[: now.updates], written)
+        self.written = now.updates
+        if now.best:
+            checkpoints.save(
+                self.folder / folders.CHECKPOINTS["best"], {"controller": now.best[0]}, now.best[1]
+            )
+        state = now.learner._asdict() | {"best_loss": np.array(now.best_loss)}
+        checkpoints.save(self.folder / folders.CHECKPOINTS["last"], state, now.updates)
+
+    def run(self) -> runs.Run:
+        now, best, config = self.now, self.folder / folders.CHECKPOINTS["best"], self.loaded.config
+        controller = now.learner.controller
+        if now.updates == config.train.updates and (now.best or best.exists()):
+            controller = (
+                now.best[0]
+                if now.best
+                else checkpoints.load(best, {"controller": controller})[0]["controller"]
+            )
+        return runs.Run(self.folder, config, self.whole, controller, now.updates)
 
 
 def _on_host(tree: Any) -> Any:
+    """Host arrays fit any set of devices, and a learner that always comes from them is compiled once."""
     return jax.tree.map(lambda x: np.asarray(x) if eqx.is_array(x) else x, tree)
 
 
 @contextlib.contextmanager
-def _claim(folder: Path, resume: bool) -> Generator[None]:
-    """Hold the folder against other processes, and never write over what is in it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    contents = {path.name for path in folder.iterdir()} - {_LOCK}
-    if runs.CONFIG in contents and not resume:
-        raise RunError(f"{folder} already holds a run; choose another folder, or go on with --resume")
-    unfinished = resume and (folder / _LOCK).exists()
-    if contents and runs.CONFIG not in contents and not unfinished:
-        raise RunError(f"{folder} is not empty; choose a new folder")
-    try:
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise RunError(f"{folder} is being trained by another process") from None
-    with lock:
-        yield
+def _bar(loaded: Loaded, shown: bool) -> Generator[Report]:
+    lively = sys.stdout.isatty() or "ipykernel" in sys.modules
+    form = "{n}/{total} |{bar:24}| {elapsed}<{remaining} {desc}"
+    first = "tuning and compiling" if designs.classical_kinds(loaded.config.controller) else "compiling"
+    with tqdm(
+        None,
+        first,
+        loaded.config.train.updates,
+        file=sys.stdout,
+        disable=not shown,
+        mininterval=0.2 if lively else 20,
+        bar_format=form,
+    ) as bar:
 
+        def show(metrics: dict[str, float]) -> None:
+            bar.set_description_str(
+                "error {force_rms:.3g} N, settled {settled_force_rms:.3g} N".format(**metrics), False
+            )
+            bar.update(metrics["update"] - bar.n)
 
-def _require_progress(loaded: Loaded, metrics: dict[str, float]) -> None:
-    if metrics["dropped_worlds"] == loaded.config.train.worlds:
-        raise RunError(
-            f"at update {metrics['update']} no world had a finite loss and gradient; run "
-            "forcetrack gradcheck on the task, or shorten the episode or the time step"
-        )
-    if metrics["update"] == 1 and metrics["gradient_norm"] < _NO_GRADIENT:
-        raise loaded.origin.error(
-            ("targets",),
-            "no parameter of the controller reaches the loss: no actuator moves these forces or gaps",
-        )
+        yield show

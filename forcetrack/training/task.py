@@ -1,159 +1,219 @@
-"""A scene with its targets: how an episode starts, what a controller sees, and what it costs."""
+"""A scene with its targets: how an episode starts, how it runs, and what it costs."""
 
-import os
-from collections.abc import Callable, Sequence
-from typing import Any
+import dataclasses
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jaxtyping import Float
 
 from forcetrack import controllers, sim
-from forcetrack.sim import engines, kinematics, statics
-from forcetrack.sim.forces import Forces
-from forcetrack.sim.topology import Joint
-from forcetrack.training import scales
-from forcetrack.training.config import Loaded, load_config
-from forcetrack.training.schema import Controller
+from forcetrack.sim import gauges, kinematics
+from forcetrack.sim.buffers import put_row
+from forcetrack.sim.gauges import Gauge
+from forcetrack.training import delays, draws, physics
+from forcetrack.training.losses import Stretch, Term
+from forcetrack.training.script import Script
+from forcetrack.training.sensors import Sensor, View
 
-DEFAULT_RATE = 250  # [Hz] Or the nearest rate that the scene's time step allows.
-MOST_STEPS = 10**7  # time steps in an episode
-_SMOOTH = 0.005  # The loss is quadratic in errors below this share of the target.
-_GAP_WEIGHT = 0.5  # More lands sooner and harder.
+
+class World(NamedTuple):
+    """What was drawn for one episode."""
+
+    system: sim.System
+    script: Script
+    sensors: list[Sensor]
+    key: Array
+
+
+class Memory(NamedTuple):
+    """All that passes from one control step to the next, besides the state."""
+
+    controller: Any
+    sensors: list[Any]
+    asked: Float[Array, " actuator"]  # the controller's last action
+    on_the_way: Float[Array, "depth actuator"]
+    applied: Float[Array, " actuator"]
+    running: Float[Array, " gauge"]  # [N s] of the contact that goes on, but for the last control step
+    impulse: Float[Array, " gauge"]  # [N s] of the last that has ended
 
 
 class Task(eqx.Module):
-    system: sim.System
-    targets: Array  # [N] the normal force that each target asks for
-    gap_scale: Array  # [m] for each target
-    start_range: Array  # [m] how much further apart than in the scene an episode may start
+    system: sim.System  # in the usual start pose, with each spread at its middle
+    scene: sim.System  # before the task's values are put in
+    script: Script
+    sensors: list[Sensor]
+    terms: dict[str, Term]
+    start_qd: Array
+    start_gap: Array | None  # [m] the least and the most
     lift: Array  # the change of pose that opens the gaps by a metre
+    gap_scale: Float[Array, " gauge"]  # [m]
+    speed_scale: Float[Array, " dof"]
     scales: controllers.Scales
-    names: tuple[str, ...] = eqx.field(static=True)
-    between: tuple[tuple[str, ...], ...] = eqx.field(static=True)
+    wiring: controllers.Wiring
+    gauges: tuple[Gauge, ...] = eqx.field(static=True)
+    observed: tuple[tuple[str, str], ...] = eqx.field(static=True)  # the name and unit of each observation
     steps: int = eqx.field(static=True)
     substeps: int = eqx.field(static=True)
+    delay_depth: int = eqx.field(static=True)
 
-    def start(self, key: Array) -> sim.State:
-        height = jax.random.uniform(key, (), self.lift.dtype, *self.start_range)
-        q = kinematics.integrate(self.system.topology.joints, self.system.init_q, height * self.lift)
-        return sim.pipeline.init(self.system, q)
+    @property
+    def period(self) -> Array:
+        """[s] Of a control step."""
+        return self.substeps * self.system.timestep
 
-    def forces(self, seen: Forces) -> Array:
-        """[N] With the targets on the last axis."""
-        return jnp.stack([seen.normal_force(*pair) for pair in self.between], -1)
-
-    def gaps(self, seen: Forces) -> Array:
-        return jnp.stack([seen.gap(*pair) for pair in self.between], -1)
-
-    def observe(self, state: sim.State) -> Array:
-        """Each target's gap and force error (capped, to hide impacts), then the posture and qd."""
-        seen, posture = (self.system.forces(state), (state.q - self.system.init_q)[_posture(self.system)])
-        gaps, error = jnp.maximum(self.gaps(seen), 0), self.forces(seen) - self.targets
-        return jnp.concatenate([gaps, jnp.minimum(error, self.targets), posture, state.qd])
-
-    def rollout(self, controller: Callable[[Array], Array], key: Array) -> sim.Record:
-        def control(state: sim.State) -> Array:
-            return controller(self.observe(state))
-
-        return sim.rollout(self.system, self.start(key), control, self.steps, self.substeps)
-
-    def cost(self, forces: Array, gaps: Array, gaps_before: Array) -> Array:
-        """Of one control step. It grows as a logarithm, so a hard landing cannot drown the hold.
-
-        Out of contact a force has no gradient, so an open gap costs too: hovering never pays. So
-        does the speed of an open gap, which a bounce leaves as it was.
-        """
-        opening, before = (jnp.maximum(x, 0) / self.gap_scale for x in (gaps, gaps_before))
-        apart = opening + _size(scales.RESPONSE * (opening - before), 0.1)
-        return jnp.mean(jnp.log1p(_size(forces / self.targets - 1, _SMOOTH)) + _GAP_WEIGHT * jnp.log1p(apart))
-
-    def loss(self, record: sim.Record) -> Array:
-        """The mean cost of an episode, in which later steps count more."""
-        gaps = self.gaps(record)
-        costs = jax.vmap(self.cost)(self.forces(record)[1:], gaps[1:], gaps[:-1])
-        return jnp.mean(costs * jnp.linspace(0, 2, self.steps)[1:])
-
-    def errors(self, record: sim.Record) -> dict[str, Array]:
-        """[N] Over one episode, and over its second half."""
-        squared = (self.forces(record) - self.targets[None]) ** 2
-        return {
-            "force_rms": jnp.sqrt(squared.mean()),
-            "settled_force_rms": jnp.sqrt(squared[self.steps // 2 :].mean()),
-            "peak_force": jnp.stack([record.peak_force(*pair) for pair in self.between]).max(),
-        }
-
-    def controller(self, settings: Controller, key: Array) -> controllers.Scaled:
-        """An untrained controller, which only balances the weight and the targets."""
-        sizes = len(self.scales.observation), self.system.nu, settings.width, settings.depth
-        return controllers.Scaled(controllers.MLP(*sizes, key), self.scales)
-
-
-def _size(x: Array, corner: float) -> Array:
-    """abs(x), rounded off below the corner."""
-    return jnp.sqrt(x**2 + corner**2) - corner
-
-
-def _posture(system: sim.System) -> np.ndarray:
-    """The places in q of all but the positions of free bodies."""
-    joints = system.topology.joints
-    positions = joints.q_start[joints.kind == Joint.FREE, None] + np.arange(3)
-    return np.delete(np.arange(system.nq, dtype=np.int32), positions)
-
-
-def load_task(name: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Task:
-    """From the path of a task file or the name of a shipped one."""
-    return build_task(load_config(name, overrides))
-
-
-def build_system(loaded: Loaded) -> sim.System:
-    with loaded.origin.at("scene"):
-        system = sim.load(loaded.scene)
-    for index, contact in enumerate(loaded.config.contacts):
-        with loaded.origin.at("contacts", index):
-            system = system.with_contact(*contact.between, **contact.model_dump(exclude={"between"}))
-    with loaded.origin.at("engine"):
-        system = system.with_engine(loaded.config.engine)
-        engines.require(system)
-    return system
-
-
-def _timing(loaded: Loaded, timestep: float) -> tuple[int, int]:
-    episode = loaded.config.episode
-    exact = 1 / ((episode.control_rate or DEFAULT_RATE) * timestep)
-    substeps = max(round(min(exact, MOST_STEPS)), 1)
-    if episode.control_rate and abs(exact / substeps - 1) > 1e-3:
-        problem = f"must be a whole number of the scene's {timestep:g} s time steps"
-        raise loaded.origin.error(
-            ("episode", "control_rate"), f"a control step {problem}; try {1 / (substeps * timestep):.5g}"
+    def with_engine(self, engine: str) -> Self:
+        return dataclasses.replace(
+            self, system=self.system.with_engine(engine), scene=self.scene.with_engine(engine)
         )
-    if not 2 * substeps <= episode.seconds / timestep <= MOST_STEPS:
-        limits = f"from {2 * substeps * timestep:g} (two control steps) to {MOST_STEPS * timestep:g}"
-        raise loaded.origin.error(("episode", "seconds"), f"must be {limits}")
-    return round(episode.seconds / (substeps * timestep)), substeps
+
+    def first(self, seconds: float | None) -> Self:
+        """With its episodes cut short."""
+        return (
+            dataclasses.replace(self, steps=round(seconds / float(self.system.timestep) / self.substeps))
+            if seconds
+            else self
+        )
+
+    def evenly_weighted(self) -> Self:
+        return dataclasses.replace(
+            self, terms={name: dataclasses.replace(x, rising=False) for name, x in self.terms.items()}
+        )
+
+    def with_half_step(self) -> Self:
+        system, scene = (x.with_options(timestep=x.timestep / 2) for x in (self.system, self.scene))
+        return dataclasses.replace(self, system=system, scene=scene, substeps=2 * self.substeps)
+
+    def world(self, key: Array) -> World:
+        script, sensors = draws.draw((self.script, self.sensors), jax.random.fold_in(key, 0))
+        system = physics.apply(self.scene, script.values) if draws.count(self.script.values) else self.system
+        return World(system, script, sensors, key)
+
+    def start(self, world: World) -> sim.State:
+        system, script, joints = world.system, world.script, self.system.topology.joints
+        if script.motions:
+            system = system.replace(
+                init_mocap=script.mocap(system.init_mocap, jnp.zeros_like(system.timestep))
+            )
+        q = (
+            kinematics.integrate(joints, self.scene.init_q, jnp.stack(script.position))
+            if script.position
+            else self.scene.init_q
+        )
+        qd = self.start_qd + jnp.stack(script.velocity) if script.velocity else self.start_qd
+        state = sim.pipeline.init(system, q, qd)
+        if self.start_gap is None:
+            return state
+        gap = jax.random.uniform(world.key, (), q.dtype, *self.start_gap)
+        height = gap - system.forces(state).read_gaps(self.gauges).min()
+        return sim.pipeline.init(system, kinematics.integrate(joints, q, height * self.lift), qd)
+
+    def first_memory(self, world: World, state: sim.State, controller: Any) -> Memory:
+        centre, zeros = self.scales.centre, jnp.zeros(len(self.gauges))
+        memory = Memory(
+            controller.start(),
+            [],
+            centre,
+            jnp.repeat(centre[None], self.delay_depth, 0),
+            centre,
+            zeros,
+            zeros,
+        )
+        readings, _ = self._read(world, state, memory, self._foreseen(world, state, 1)[0])
+        return memory._replace(
+            sensors=[x.start(reading) for x, reading in zip(world.sensors, readings, strict=True)]
+        )
+
+    def _foreseen(self, world: World, state: sim.State, steps: int) -> Float[Array, "step reading"]:
+        time = state.time + self.period * jnp.arange(steps)
+        keys = jax.random.split(
+            jax.random.fold_in(world.key, 1 + state.steps // self.substeps), len(world.sensors)
+        )
+        parts = (
+            x.foreseen(world.script, time, self.period, key)
+            for x, key in zip(world.sensors, keys, strict=True)
+        )
+        return jnp.concatenate(list(parts), 1)
+
+    def _read(
+        self, world: World, state: sim.State, memory: Memory, foreseen: Array
+    ) -> tuple[list[Array], Memory]:
+        seen = world.system.forces(state)
+        force = seen.read(self.gauges)
+        if gauges.which(self.gauges, "impulse").any():
+            running, ended = gauges.gather(memory.running, force * self.period)
+            memory = memory._replace(running=running, impulse=jnp.where(ended > 0, ended, memory.impulse))
+        view = View(state, force, seen.read_gaps(self.gauges), memory.impulse, memory.asked)
+        parts = jnp.split(foreseen, np.cumsum([sensor.size for sensor in world.sensors[:-1]], dtype=int))
+        return [sensor.read(view, part) for sensor, part in zip(world.sensors, parts, strict=True)], memory
+
+    def observe(
+        self, world: World, state: sim.State, memory: Memory, foreseen: Array | None = None
+    ) -> tuple[Array, Memory]:
+        foreseen = self._foreseen(world, state, 1)[0] if foreseen is None else foreseen
+        readings, memory = self._read(world, state, memory, foreseen)
+        passed = [
+            x.pass_on(reading, own, self.period)
+            for x, reading, own in zip(world.sensors, readings, memory.sensors, strict=True)
+        ]
+        return jnp.concatenate([x[0] for x in passed]), memory._replace(sensors=[x[1] for x in passed])
+
+    def advance(
+        self, world: World, controller: Any, state: sim.State, memory: Memory, steps: int
+    ) -> tuple[sim.Record, dict[str, Array]]:
+        """Some control steps, and the cost of each under each term. The record holds the next state and memory."""
+        system, script, foreseen = world.system, world.script, self._foreseen(world, state, steps)
+        ages = jnp.stack(script.delays)[None] / self.period
+
+        def control(state: sim.State, carry: tuple[Memory, Array, Array]) -> tuple[Array, Any]:
+            memory, row, log = carry
+            known = lax.dynamic_index_in_dim(foreseen, row, keepdims=False, allow_negative_indices=False)
+            observation, memory = self.observe(world, state, memory, known)
+            asked, own = controller(observation, memory.controller)
+            (applied,), on_the_way = delays.push(memory.on_the_way, asked, ages)
+            memory = memory._replace(controller=own, asked=asked, on_the_way=on_the_way, applied=applied)
+            return applied, (memory, row + 1, put_row(log, observation, row))
+
+        record = sim.rollout(
+            *(system, state, control, steps, self.substeps),
+            memory=(memory, np.int32(0), jnp.zeros((steps, len(self.observed)))),
+            mocap=(lambda time: script.mocap(system.init_mocap, time)) if script.motions else None,
+            push=(lambda time: script.push(len(system.body_names), time)) if script.pushes else None,
+        )
+        after, _, log = record.memory
+        targets = script.all_targets(state.time + self.period * (jnp.arange(steps) + 0.5))
+        record = record.replace(memory=after, observations=log, gauges=self.gauges, targets=targets)
+        before = system.forces(state)
+        force = before.read(self.gauges)
+        running = gauges.gather(memory.running, force * self.period)[0]
+        tracking = gauges.track(self.gauges, record.read(self.gauges), targets, self.period, running)
+        progress = (state.steps // self.substeps + jnp.arange(steps)) / (self.steps - 1)
+        stretch = Stretch(
+            script, record, tracking, targets, progress, force, before.read_gaps(self.gauges), memory.applied
+        )
+        return record, {name: term.costs(name, stretch) for name, term in self.terms.items()}
+
+    def episode(self, controller: Any, key: Array) -> tuple[sim.Record, dict[str, Array]]:
+        world = self.world(key)
+        state = self.start(world)
+        return self.advance(world, controller, state, self.first_memory(world, state, controller), self.steps)
 
 
-def build_task(loaded: Loaded) -> Task:
-    config, system = loaded.config, build_system(loaded)
-    if system.nu == 0:
-        raise loaded.origin.error(("scene",), "there is nothing to train: the scene has no actuator")
-    for name, target in config.targets.items():
-        with loaded.origin.at("targets", name, "between"):
-            system = system.with_contact(*target.between)
-    timestep = float(system.source.model.opt.timestep)
-    steps, substeps = _timing(loaded, timestep)
-    between = tuple(tuple(target.between) for target in config.targets.values())
-    values = {name: target.value for name, target in config.targets.items()}
-    rest = statics.linearize(system, between)
-    limits = np.asarray(system.parameters.actuator_control_range, float)
-    sizes = scales.natural(rest, values, limits, substeps * timestep)
+def measure(record: sim.Record, costs: dict[str, Array]) -> dict[str, Array]:
+    """The loss, its terms, and errors in newtons over all rows and over their second half.
 
-    gap = rest.gaps.min()
-    start_range = np.array(config.episode.start_gap or gap + max(gap, 0) * np.array([-0.5, 0.5])) - gap
-    posture, speeds = np.ones(len(_posture(system))), np.full(system.nv, sizes.speed.min())
-    observation: Any = np.concatenate([sizes.gap, list(values.values()), posture, speeds])
-    arrays: Any = np.array(list(values.values())), sizes.gap, start_range, sizes.lift
-    arrays += (controllers.Scales(observation, sizes.centre, sizes.action, sizes.room),)
-    return Task(system, *jax.device_put(arrays), tuple(values), between, steps, substeps)
+    The error of an impulse counts as a force over one row.
+    """
+    error = gauges.track(record.gauges, record.read(record.gauges), record.targets, record.duration).error  # ty: ignore
+    squared = (error / jnp.where(gauges.which(record.gauges, "impulse"), record.duration, 1)[None]) ** 2
+    terms = {f"loss_{name}": cost.mean() for name, cost in costs.items()}
+    return {
+        "loss": jnp.stack(list(terms.values())).sum(),
+        "force_rms": jnp.sqrt(squared.mean()),
+        "settled_force_rms": jnp.sqrt(squared[len(squared) // 2 :].mean()),
+        "peak_force": jnp.stack([record.peak_force(*gauge.between) for gauge in record.gauges]).max(),
+        **terms,
+    }

@@ -88,7 +88,7 @@ def _collide(
     bodies, margin = topology.pairs.bodies[rows], topology.pairs.margin[rows]
     origins = select(poses.origin, bodies)
     # Work about the origin of a body that moves, where numbers are small.
-    first_moves = topology.tree.body_dofs[bodies[:, 0]].any(1)[:, None]
+    first_moves = topology.tree.moves[bodies[:, :1]]
     offsets = origins - jnp.where(first_moves, origins[:, 0], origins[:, 1])[:, None]
     first, second = (geom._replace(pos=geom.pos + offsets[:, side]) for side, geom in enumerate(geoms))
 

@@ -1,4 +1,4 @@
-"""Brax and MJX behind the same pipeline and record. Each is imported on first use."""
+"""Brax, MJX and MuJoCo C behind the same pipeline and record. Each is imported on first use."""
 
 import contextlib
 import importlib
@@ -11,21 +11,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from forcetrack.sim.engines import shared
 from forcetrack.sim.errors import SceneError
 from forcetrack.sim.state import Health, State
 from forcetrack.sim.system import System
 
-FOREIGN = ("brax", "mjx")
+FOREIGN = ("brax", "mjx", "mujoco")
 
 
-def _adapter(system: System) -> Any:
+def _adapter(engine: str) -> Any:
     with contextlib.redirect_stdout(io.StringIO()):  # MJX prints about back ends that it lacks.
-        return importlib.import_module(f"{__name__}.{system.engine}")
+        return importlib.import_module(f"{__name__}.{engine}")
+
+
+def mapping(engine: str) -> str:
+    """In words, what becomes of the contact parameters."""
+    return (
+        _adapter(engine).MAPPING
+        if engine == "mujoco"
+        else f"The {engine} engine took each pair's values as they are."
+    )
 
 
 def _objections(system: System) -> dict[str, Any]:
-    return {**shared.objections(system), **_adapter(system).objections(system)}
+    return _adapter(system.engine).objections(system)
 
 
 def require(system: System) -> None:
@@ -41,12 +49,15 @@ def require(system: System) -> None:
         )
 
 
-def step(system: System, state: State, act: Array) -> State:
+def step(system: System, state: State, act: Array, mocap: Array, push: Array | None) -> State:
     """The new q, qd and forces; the caller works out the poses from them."""
+    if push is not None and system.engine != "mujoco":
+        raise SceneError(f"{system.source.label}: the {system.engine} engine cannot honour a push")
+    outside = (mocap, push) if system.engine == "mujoco" else ()
     with jax.default_matmul_precision("highest"):
-        new = _adapter(system).step(system, state, act)
+        new = _adapter(system.engine).step(system, state, act, *outside)
     refused = jnp.stack([jnp.any(x) for x in _objections(system).values()]).any()
     q = jnp.where(refused, jnp.nan, new.q)
     health = jnp.where(jnp.isfinite(q.sum() + new.qd.sum()), 0, int(Health.NOT_FINITE))
-    new = new.replace(q=q, qdd=(new.qd - state.qd) / system.timestep, health=health)
+    new = new.replace(q=q, mocap=mocap, qdd=(new.qd - state.qd) / system.timestep, health=health)
     return jax.tree.map(lambda x, like: x.astype(like.dtype), new, state)

@@ -26,6 +26,7 @@ def objections(system: System) -> dict[str, Any]:
     tendons, scalar = topology.tendons, model.jnt_qposadr[model.jnt_type >= Joint.SLIDE]
     on_scalar_joint = actuators.scalar_gears(model) & (model.actuator_trntype == 0)
     return {
+        **shared.objections(system),
         "an actuator that is not on a hinge or slide joint": ~on_scalar_joint,
         "an actuator with a filter or an affine gain": model.actuator_dyntype | model.actuator_gaintype,
         "a ball joint": model.jnt_type == Joint.BALL,

@@ -30,6 +30,7 @@ def objections(system: System) -> dict[str, Any]:
     _model(system)
     smooth = system.source.model.dof_frictionloss == 0
     return {
+        **shared.objections(system),
         "friction on a joint that had none in the scene": (system.parameters.dof_friction > 0) & smooth,
         "a mocap body": len(system.init_mocap) > 0,
     }

@@ -13,7 +13,7 @@ from forcetrack.sim.errors import SceneError
 from forcetrack.sim.mjcf import actuators, bodies, constraints, masses, pairs, support
 from forcetrack.sim.mjcf.library import mujoco, switched_on
 from forcetrack.sim.parameters import Parameters
-from forcetrack.sim.source import Source
+from forcetrack.sim.source import Source, names_in
 from forcetrack.sim.system import System
 from forcetrack.sim.topology import Topology
 
@@ -56,7 +56,7 @@ def _from_spec(spec: Any, label: str) -> System:
 
 def _system(model: Any, spec: Any, label: str) -> System:
     geom_mass, by_density = masses.geom_masses(model, spec)
-    source = Source(model, label, by_density)
+    source = Source(model, label, names_in(model), by_density)
     support.require(source)
     tree, joints = bodies.tree(model), bodies.joints(model)
     touching = pairs.pairs(source, tree)

@@ -82,7 +82,7 @@ def _oriented(source: Source, pair: tuple[int, int]) -> tuple[int, int]:
 
 def pairs(source: Source, tree: Tree) -> Pairs:
     model = source.model
-    found = _candidates(model, tree.body_dofs.any(1))
+    found = _candidates(model, tree.moves)
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     if len(found) > MOST_PAIRS:

@@ -1,0 +1,129 @@
+"""The named terms of a loss, each a cost for every row of a record."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from forcetrack import sim
+from forcetrack.controllers.classical import RESPONSE
+from forcetrack.errors import UserError
+from forcetrack.sim import gauges
+from forcetrack.sim.spatial import positive, take
+from forcetrack.training import schema
+from forcetrack.training.script import Script
+from forcetrack.training.setting import Probe, Setting
+
+_SMOOTH = 0.005  # A logarithm or an absolute value is quadratic in errors below this.
+_ASKED = 0.02  # The share of its largest value from which a target asks for contact.
+_MEASURES = {
+    "force": (*gauges.FORCES, "ceiling"),
+    "peak": (*gauges.FORCES, "ceiling"),
+    "gap": gauges.FORCES,
+    "impulse": ("impulse",),
+}
+
+
+class Stretch(NamedTuple):
+    """Some rows of an episode, and what was before the first of them."""
+
+    script: Script
+    record: sim.Record
+    tracking: gauges.Tracking
+    targets: Float[Array, "step gauge"]
+    progress: Float[Array, " step"]  # from 0 at the start of the episode to 1 at its end
+    force: Float[Array, " gauge"]
+    gap: Float[Array, " gauge"]
+    action: Float[Array, " actuator"]
+
+
+def _size(x: Array, corner: float) -> Array:
+    """abs(x), rounded off below the corner."""
+    return jnp.sqrt(x**2 + corner**2) - corner
+
+
+def _changes(first: Array, rows: Array) -> Array:
+    return rows - jnp.concatenate([first[None], rows[:-1]])
+
+
+class Term(eqx.Module):
+    weight: Array
+    scale: Float[Array, "1 entry"]
+    level: Float[Array, "1 entry"]  # what an error is measured from
+    kind: str = eqx.field(static=True)
+    shape: str = eqx.field(static=True)
+    rising: bool = eqx.field(static=True)
+    picks: tuple[int, ...] = eqx.field(static=True)  # gauges or actuators
+    probe: Probe | None = eqx.field(static=True)
+
+    def costs(self, name: str, stretch: Stretch) -> Float[Array, " step"]:
+        costs = self._shaped(self._errors(name, stretch) / self.scale)
+        if self.kind == "peak":  # One row of many would count for nothing.
+            return self.weight * jnp.broadcast_to(costs.max(0).mean(), len(costs))
+        if self.kind == "impulse":
+            contacts = take(stretch.tracking.counts, self.picks).sum(0, keepdims=True)
+            costs *= len(costs) / jnp.maximum(contacts, 1)
+        return self.weight * costs.mean(1) * (2 * stretch.progress if self.rising else 1)
+
+    def _shaped(self, errors: Array) -> Array:
+        if self.shape == "square":
+            return errors**2
+        return jnp.log1p(_size(errors, _SMOOTH)) if self.shape == "log" else _size(errors, _SMOOTH)
+
+    def _errors(self, name: str, stretch: Stretch) -> Float[Array, "step entry"]:
+        record, picks = stretch.record, self.picks
+        if self.probe:
+            return self.probe.read(record) - self.level - stretch.script.goal(name, record.time)[:, None]
+        match self.kind:
+            case "force" | "impulse":
+                return take(stretch.tracking.error, picks)
+            case "force_rate":
+                return take(_changes(stretch.force, record.read(record.gauges)), picks) / record.duration
+            case "effort":
+                return take(record.actions, picks) - self.level
+            case "smoothness":
+                return take(_changes(stretch.action, record.actions), picks)
+            case "slip":
+                return jnp.stack([record.slip_speed(*record.gauges[i].between) for i in picks], 1)
+            case "peak":
+                peaks = jnp.stack([record.peak_force(*record.gauges[i].between) for i in picks], 1)
+                targets = take(stretch.targets, picks)
+                is_ceiling = take(gauges.which(record.gauges, "ceiling"), picks)[None]
+                return positive(
+                    peaks - jnp.where(is_ceiling, targets, self.level * abs(targets).max(0, keepdims=True))
+                )
+            case _:
+                # Out of contact a force has no gradient, so an open gap costs too: hovering never pays.
+                # So does the speed of an open gap, which a bounce leaves as it was.
+                gaps = take(jnp.maximum(record.read_gaps(record.gauges), 0), picks)
+                speed = RESPONSE * _changes(take(jnp.maximum(stretch.gap, 0), picks), gaps)
+                apart = gaps + self.scale * _size(speed / self.scale, 0.1)
+                return jnp.where(abs(take(stretch.targets, picks)) > self.level, apart, 0.0)
+
+
+def build(setting: Setting, term: schema.Term) -> Term:
+    sizes, kind, probe, level = setting.sizes, term.kind, None, 0.0
+    picks: Any = ()
+    if kind in ("pose", "velocity"):
+        probe, entries = setting.probe_term(term, kind == "velocity")
+        if term.joint and len(entries) != len(term.joint):
+            raise UserError(
+                "a joint here must be a hinge or a slide, named once; for any other, name its body"
+            )
+        scale, level = np.transpose([(entry.scale, entry.offset) for entry in entries])
+    elif kind in ("effort", "smoothness"):
+        picks = setting.actuators(term.of)
+        servos = np.isin(picks, setting.system.topology.actuators.servo)
+        scale, level = sizes.action[list(picks)], sizes.centre[list(picks)] * servos
+    else:
+        picks = setting.pick(term.of, *_MEASURES.get(kind, ()))
+        force, others = sizes.force, {"gap": sizes.gap, "slip": sizes.speed}
+        scale = (others | {"impulse": force * sizes.time, "force_rate": force / sizes.time}).get(kind, force)[
+            list(picks)
+        ]
+        level = term.ratio if kind == "peak" else _ASKED * force[list(picks)]
+    arrays: Any = [np.full((1, len(scale)), x) for x in (term.scale or scale, level)]
+    return Term(np.array(term.weight), *arrays, kind, term.shape, term.weighting == "rising", picks, probe)  # ty: ignore

@@ -1,0 +1,95 @@
+"""Train every combination of some overrides, each into its own run folder, and list the results."""
+
+import itertools
+import json
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from forcetrack import files, tables
+from forcetrack.training import documents, folders
+from forcetrack.training.config import Loaded, load_config
+from forcetrack.training.documents import ConfigError
+
+MOST_RUNS = 1000
+PLAN, RESULTS = "sweep.json", "results.csv"
+_ERRORS = ("force_rms", "settled_force_rms", "peak_force")
+
+
+def combinations(overrides: Sequence[str]) -> tuple[list[str], list[list[str]]]:
+    """The keys that vary, and the overrides of each run. `key=a,b` lists the values of a key."""
+    options = []
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        values = documents.parse(os.fsencode(f"[{text}]"), f"override {override!r}", {})
+        if not (equals and values):
+            raise ConfigError(f"override {override!r}: write key=value,value,..., such as seed=0,1,2")
+        options.append([f"{key}={json.dumps(value, default=str, ensure_ascii=False)}" for value in values])
+    if math.prod(map(len, options)) > MOST_RUNS:
+        raise ConfigError(f"a sweep may have {MOST_RUNS} runs, and this has {math.prod(map(len, options))}")
+    return [x[0].partition("=")[0] for x in options if len(x) > 1], list(
+        map(list, itertools.product(*options))
+    )
+
+
+class Plan(NamedTuple):
+    folder: Path
+    varied: list[str]
+    overrides: list[list[str]]
+    tasks: list[Loaded]
+    episodes: int
+
+    @property
+    def stored(self) -> bytes:
+        return json.dumps({"runs": self.overrides, "episodes": self.episodes}, indent=1).encode()
+
+
+def plan(config: str, overrides: Sequence[str], out: Path, episodes: int = 64) -> Plan:
+    """Every config is checked here, with no wait for JAX."""
+    varied, each = combinations(overrides)
+    planned = Plan(out, varied, each, [load_config(config, own) for own in each], episodes)
+    if not (out / PLAN).is_file():
+        folders.require_free(out, False)
+    elif (out / PLAN).read_bytes() != planned.stored:
+        raise folders.RunError(
+            f"{out} holds a sweep over other values; give the same again, or choose another folder"
+        )
+    return planned
+
+
+def run(planned: Plan) -> tables.Table:
+    """The table is saved after each run, and the same plan goes on where it stopped."""
+    from forcetrack.training import building, evaluation, session
+
+    out, varied, each, loaded, episodes = planned
+    for task in loaded:
+        building.build_task(task)
+    files.write_atomically(out / PLAN, planned.stored)
+    header = [
+        "run",
+        *varied,
+        *(f"{who}{name} [N]" for who in ("", "baseline ") for name in _ERRORS),
+        "baseline",
+        "problems",
+    ]
+    rows: list[list[Any]] = []
+    tuned = {}  # Runs that differ only in how they learn have the same baseline.
+    for index, (own, task) in enumerate(zip(each, loaded, strict=True)):
+        folder, values = out / f"{index:03}", dict(x.split("=", 1) for x in own)
+        same = task.config.model_dump_json(exclude={"seed", "controller", "train"}), task.config.train.seconds
+        if (folder / "eval.json").is_file():
+            folders.resumed(folder, task)
+        else:
+            run = session.train(task, folder, resume=True, progress=True, tuned=tuned.get(same))
+            report, tuned[same] = evaluation.evaluate(run, episodes), run.tuned
+            files.write_atomically(folder / "eval.json", json.dumps(report, indent=1).encode())
+        report = json.loads((folder / "eval.json").read_bytes())
+        errors = [x[name] for x in (report, report["baseline"]) for name in _ERRORS]
+        settings = [values[key] if values[key][0] in "[{" else json.loads(values[key]) for key in varied]
+        rows.append(
+            [folder.name, *settings, *errors, report["baseline"]["kind"], "; ".join(report["problems"])]
+        )
+        files.write_atomically(out / RESULTS, tables.as_csv([header, *rows]))
+    return tables.Table(f"Means over {episodes} fresh episodes", header, rows)
