@@ -2,7 +2,7 @@
 
 python -m benchmarks.tasks --out DIR [--seeds 5] [task ...]
 
-Runs that are in DIR already are judged as they are.
+Runs that are in DIR already are judged as they are. The first seed tunes the baseline for all, and gives the time.
 """
 
 import argparse
@@ -26,7 +26,7 @@ def job(name: str, run: training.Run, baseline: bool) -> dict[str, float]:
     records = run.rollout(range(EPISODES), baseline=baseline)
     found, targets = evaluation.tracking(records), np.asarray(records.targets)
     force, error, counts = map(np.asarray, found)
-    peak = max(float(records.peak_force(*gauge.between).max()) for gauge in records.gauges)
+    peak = float(records.read_peaks(records.gauges).max())
     weight, half = G * float(records.parameters.body_mass[0].sum()), slice(error.shape[1] // 2, None)
 
     def rms(values: np.ndarray, where: Any = True) -> np.ndarray:
@@ -70,7 +70,8 @@ def _hops(force: np.ndarray, target: np.ndarray) -> np.ndarray:
 def measure(name: str, seed: int, folder: Path) -> dict[str, Any]:
     if not (folder / "job.json").exists():
         start = time.perf_counter()
-        run = training.train(name, folder, [f"seed={seed}"], resume=True)
+        tuned = training.load_run(folder.with_name(f"{name}-0")).tuned if seed else None
+        run = training.train(name, folder, [f"seed={seed}"], resume=True, tuned=tuned)
         found = {"seconds": time.perf_counter() - start, "ours": job(name, run, False)}
         if seed == 0:
             found |= {"baseline": job(name, run, True), "kind": run.tuned.kind}
@@ -87,7 +88,7 @@ if __name__ == "__main__":
     print("| Task | Training [s] | Figure | Controller, over the seeds | Baseline |\n|---|---|---|---|---|")
     for name in arguments.tasks:
         results = [measure(name, seed, arguments.out / f"{name}-{seed}") for seed in range(arguments.seeds)]
-        first, kind = f"{name} | {max(x['seconds'] for x in results):.0f}", f" ({results[0]['kind']})"
+        first, kind = f"{name} | {results[0]['seconds']:.0f}", f" ({results[0]['kind']})"
         for key, theirs in results[0]["baseline"].items():
             span = " to ".join(
                 dict.fromkeys(f"{pick(x['ours'][key] for x in results):.3g}" for pick in (min, max))

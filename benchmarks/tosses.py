@@ -29,7 +29,7 @@ def fit(low: float, high: float, start: float) -> dict[str, Any]:
 
 
 def experiment(scene: Path, tosses: Path) -> dict[str, Any]:
-    """Lengths read low in these data, so gravity and the size are fitted too."""
+    """Lengths read low in these data, so gravity is what their free fall shows, and the size is fitted."""
     law = {"friction": fit(0.05, 1, 0.3), "stiffness": fit(1e3, 1e6, 1e4), "damping": fit(1, 1e3, 30)}
     return {
         "scene": str(scene),
@@ -38,7 +38,7 @@ def experiment(scene: Path, tosses: Path) -> dict[str, Any]:
         "contacts": [{"between": ["cube", "table"], **law}],
         "geoms": {"cube": {"size": fit(0.045, 0.06, SIDE / 2)}},
         "bodies": {"cube": {"inertia": fit(4e-4, 1.6e-3, 8.1e-4)}},
-        "options": {"gravity": [0, 0, fit(-10.3, -9.3, -9.81)]},
+        "options": {"gravity": [0, 0, -9.61]},
         "measured": {
             "position": {"of": "cube", "offset": [0, 0, fit(-0.005, 0.005, 0)]},
             "quaternion": {"kind": "rotation", "of": "cube"},

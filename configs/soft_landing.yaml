@@ -18,5 +18,5 @@ loss:
   stand: {kind: pose, joint: leg, goal: -0.1, weight: 0.05, scale: 0.1}
   rest: {kind: velocity, joint: height, weight: 0.05, scale: 0.5}
 episode: {seconds: 1.2, control_rate: 250, start: {position: {height: 0.5}}}
-controller: {kind: residual}
-train: {updates: 600, learning_rate: 0.01}
+controller: {kind: residual, base: impedance}
+train: {updates: 1200, worlds: 32, learning_rate: 0.01}

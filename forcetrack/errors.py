@@ -13,6 +13,7 @@ def choices(wrong: str, valid: Iterable[str]) -> str:
     names = list(dict.fromkeys(valid))
     if not names:
         return "there are none"
-    nearest = difflib.get_close_matches(wrong.lower(), names, n=1)
+    folded = {name.lower(): name for name in names}
+    nearest = [folded[name] for name in difflib.get_close_matches(wrong.lower(), folded, n=1)]
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return f"did you mean {nearest[0]!r}? Choose from {listed}" if nearest else f"choose from {listed}"

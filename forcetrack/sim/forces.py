@@ -61,7 +61,7 @@ class Forces(struct.PyTreeNode):
     def read_gaps(self, gauges: Sequence[Gauge]) -> Float[Array, "*step gauge"]:
         return jnp.stack([self.gap(*gauge.between) for gauge in gauges], -1)
 
-    def _of(self, array: Array, first: str, second: str | None) -> Array:
+    def _of(self, array: Array, first: str, second: str | None = None) -> Array:
         return spatial.take(array, np.flatnonzero(self.source.sides(self.pair_geoms, first, second)))
 
     def _total(self, vectors: Array, first: str, second: str | None) -> Array:

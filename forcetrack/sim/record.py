@@ -1,6 +1,7 @@
 """What a rollout saw."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -130,6 +131,15 @@ class Record(Forces):
         Over several pairs, their peaks are added as if they came in the same time step.
         """
         return spatial.norm(self._total(self.peaks, first, second))
+
+    def read_peaks(self, gauges: Sequence[Gauge]) -> Float[Array, "step gauge"]:
+        """[N] As `peak_force`, but only the normal part, unless a gauge is a part of a vector."""
+        normal = spatial.dot(self.peaks, spatial.direction(self.pairs.normal)[0])
+        peaks = [
+            self.peak_force(*between) if measure in "xyz" else self._of(normal, *between).sum(-1)
+            for _, between, measure in gauges
+        ]
+        return jnp.stack(peaks, -1)
 
     def impulse(self, first: str, second: str | None = None) -> Float[Array, "step 3"]:
         """[N s] During each row."""

@@ -122,9 +122,7 @@ def _sample_targets(
 ) -> Any:
     times = (np.linspace(0, steps - 1, min(steps, _SAMPLES[1])).round() + 0.5) * period
     signed = [target | {"signed": True} for target in plan.targets]
-    samples = np.asarray(
-        _sampled(script.Script({}, [], [], [], plan.named, signed, {}, {}, {}), times), float
-    )
+    samples = np.array(_sampled(script.Script({}, [], [], [], plan.named, signed, {}, {}, {}), times), float)
     for gauge, own in zip(measured, np.moveaxis(samples, -1, 0), strict=True):
         if gauge.measure not in "xyz":
             if own.max() <= max(-own.min(), 0):

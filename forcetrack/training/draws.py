@@ -24,7 +24,7 @@ class Draw(eqx.Module):
     def at(self, share: Any) -> Any:
         """From `low` at 0 to `high` at 1."""
         return (
-            self.low * (self.high / self.low) ** share
+            self.low ** (1 - share) * self.high**share
             if self.is_log
             else self.low + share * (self.high - self.low)
         )

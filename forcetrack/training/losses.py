@@ -21,7 +21,7 @@ _SMOOTH = 0.005  # A logarithm or an absolute value is quadratic in errors below
 _ASKED = 0.02  # The share of its largest value from which a target asks for contact.
 _MEASURES = {
     "force": (*gauges.FORCES, "ceiling"),
-    "peak": (*gauges.FORCES, "ceiling"),
+    "peak": ("normal", "ceiling"),
     "gap": gauges.FORCES,
     "impulse": ("impulse",),
 }
@@ -89,7 +89,7 @@ class Term(eqx.Module):
             case "slip":
                 return jnp.stack([record.slip_speed(*record.gauges[i].between) for i in picks], 1)
             case "peak":
-                peaks = jnp.stack([record.peak_force(*record.gauges[i].between) for i in picks], 1)
+                peaks = take(record.read_peaks(record.gauges), picks)
                 targets = take(stretch.targets, picks)
                 is_ceiling = take(gauges.which(record.gauges, "ceiling"), picks)[None]
                 return positive(

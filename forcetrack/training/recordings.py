@@ -271,6 +271,8 @@ def _from_text(path: Path) -> Table:
     first = next((i for i, row in enumerate(rows) if 2 * _numeric(row) > filled), None)
     if first is None:
         raise RecordingError(f"{path}: found no rows of numbers; save it as CSV, TSV, .mot, NPY or NPZ")
+    while first and len(rows[first - 1]) >= width > 1 and _numeric(rows[first - 1]):  # Rows with holes
+        first -= 1
     if (
         separator == ","
         and width == 2

@@ -49,7 +49,7 @@ def train(
     """
     overrides = [*overrides, *(["controller={kind: custom}"] if controller else [])]
     loaded, folder = (config if isinstance(config, Loaded) else load_config(config, overrides)), Path(out)
-    in_notebook, writes = "ipykernel" in sys.modules, jax.process_index() == 0
+    in_notebook, writes = _in_notebook(), jax.process_index() == 0
     if resume and (folder / folders.CONFIG).exists():
         loaded = folders.resumed(folder, loaded)
     session = _Session(loaded, folder, controller, writes)
@@ -218,6 +218,11 @@ class _Session:
         return runs.Run(self.folder, config, self.whole, controller, now.updates)
 
 
+def _in_notebook() -> bool:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return hasattr(shell, "kernel")
+
+
 def _on_host(tree: Any) -> Any:
     """Host arrays fit any set of devices, and a learner that always comes from them is compiled once."""
     return jax.tree.map(lambda x: np.asarray(x) if eqx.is_array(x) else x, tree)
@@ -225,7 +230,7 @@ def _on_host(tree: Any) -> Any:
 
 @contextlib.contextmanager
 def _bar(loaded: Loaded, shown: bool) -> Generator[Report]:
-    lively = sys.stdout.isatty() or "ipykernel" in sys.modules
+    lively = sys.stdout.isatty() or _in_notebook()
     form = "{n}/{total} |{bar:24}| {elapsed}<{remaining} {desc}"
     first = "tuning and compiling" if designs.classical_kinds(loaded.config.controller) else "compiling"
     with tqdm(

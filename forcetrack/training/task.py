@@ -108,8 +108,10 @@ class Task(eqx.Module):
         if self.start_gap is None:
             return state
         gap = jax.random.uniform(world.key, (), q.dtype, *self.start_gap)
-        height = gap - system.forces(state).read_gaps(self.gauges).min()
-        return sim.pipeline.init(system, kinematics.integrate(joints, q, height * self.lift), qd)
+        for _ in range(2):  # The second round mends what an arm's curved path has missed.
+            height = gap - system.forces(state).read_gaps(self.gauges).min()
+            state = sim.pipeline.init(system, kinematics.integrate(joints, state.q, height * self.lift), qd)
+        return state
 
     def first_memory(self, world: World, state: sim.State, controller: Any) -> Memory:
         centre, zeros = self.scales.centre, jnp.zeros(len(self.gauges))

@@ -48,11 +48,13 @@ def frames(traces: Sequence[Trace], speed: float | None = None) -> Iterator[Imag
 
 
 def as_gif(images: Iterator[Image.Image]) -> bytes:
-    data = io.BytesIO()
-    reduced = (x.quantize(method=Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE) for x in images)
-    next(reduced).save(
-        data, "GIF", save_all=True, append_images=reduced, duration=1000 // RATE, loop=0, optimize=False
+    """With one palette for all frames, so that only what changes is stored."""
+    first, data = next(images), io.BytesIO()
+    palette = first.quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=1)
+    reduced = (
+        x.quantize(palette=palette, dither=Image.Dither.NONE) for x in itertools.chain([first], images)
     )
+    next(reduced).save(data, "GIF", save_all=True, append_images=reduced, duration=1000 // RATE, loop=0)
     return data.getvalue()
 
 
@@ -61,8 +63,9 @@ def as_mp4(images: Iterator[Image.Image]) -> bytes:
 
     data = io.BytesIO()
     with av.open(data, "w", format="mp4") as film:
-        stream = film.add_stream("libx264", RATE, {"crf": "20", "preset": "fast"})
-        stream.width, stream.height, stream.pix_fmt = _HEIGHT + _PLOT_WIDTH, _HEIGHT, "yuv420p"
+        stream = film.add_stream(
+            "libx264", RATE, {"crf": "20", "preset": "fast"}, width=_HEIGHT + _PLOT_WIDTH, height=_HEIGHT
+        )
         for image in itertools.chain(map(av.VideoFrame.from_image, images), [None]):
             film.mux(stream.encode(image))
     return data.getvalue()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from forcetrack.sim.gauges import Gauge
@@ -133,3 +134,9 @@ def learning(axes: Axes, traces: Sequence[Trace]) -> None:
     legend(axes, entries)
     positive = any(np.any(trace.metrics.get("force_rms", 0) > 0) for trace in traces)
     axes.set(xlabel="update", ylabel="training\nRMS error [N]", yscale="log" if positive else "linear")
+    if positive:
+        axes.yaxis.set_major_locator(
+            ticker.LogLocator(subs=(1, 3) if np.ptp(np.log10(axes.get_ylim())) < 2.5 else (1,), numticks=6)
+        )
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(ticker.NullFormatter())

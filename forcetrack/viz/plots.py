@@ -86,6 +86,7 @@ def overview(traces: Sequence[Trace]) -> Figure:
         figsize=(12 if gauges else 7, 1.5 * max(sum(heights), len(motions) + learned)), layout="constrained"
     )
     *left, right = whole.subfigures(1, 1 + bool(gauges), False, width_ratios=[1.4, 1][: 1 + bool(gauges)])[0]
+    whole.set_layout_engine("constrained", rect=(0.01, 0.005, 0.985, 0.985))
     columns = [right.subplots(len(motions) + learned, 1)]
     for axes, (label, of) in zip(columns[0], motions.items(), strict=False):
         panels.several(axes, traces, label, list(map(of, traces)))

@@ -83,7 +83,9 @@ class Camera:
             near = round((self.stage.centres[frame] - corner) @ side / (side @ side) / step)
             for share in (x for x in step * np.arange(near - 12, near + 13) if 0 <= x <= 1):
                 ends = self._screen(corner + share * side + np.outer([0, 1], other), frame)
-                pen.line(ends[:, :2].ravel().tolist(), (255, 255, 255, 160), _SMOOTHING)
+                pen.line(
+                    ends[:, :2].ravel().tolist(), tuple((235 * plane.colour[:3]).astype(int)), _SMOOTHING
+                )
         for solid in (solid for solid in solids if solid.body):
             pen.polygon(
                 self._outline(solid.vertices - np.outer((solid.vertices - corner) @ normal, normal), frame),

@@ -140,6 +140,16 @@ def _actor(trace: Trace, times: np.ndarray, leads: bool) -> Actor:
     )
 
 
+def _differing(ghost: Actor, first: Actor, radius: float) -> Actor:
+    """A ghost that always lies inside the same body of the first would only tint it."""
+    if ghost.positions.shape != first.positions.shape:
+        return ghost
+    moved = abs(ghost.positions - first.positions).max((0, 2)) / radius + abs(
+        ghost.rotations - first.rotations
+    ).max((0, 2))
+    return ghost._replace(solids=[solid for solid in ghost.solids if moved[solid.body] > 0.05])
+
+
 def stage(traces: Sequence[Trace], interval: float) -> Stage:
     """With a frame at the start, and one after each `interval` seconds."""
     start = float(traces[0].record.time[0] - traces[0].record.duration)
@@ -161,6 +171,7 @@ def stage(traces: Sequence[Trace], interval: float) -> Stage:
     sizes = np.linalg.norm(first.forces, axis=-1).max(1, initial=0)
     large = min(sizes.max(), 2 * np.quantile(sizes[sizes > 0], 0.9)) if sizes.any() else 1.0
     planes = _solids(traces[0], True, abs(middle[:, :2]).max() + 2 * radius)
+    others = [_differing(ghost, first, radius) for ghost in others]
     return Stage(
         times,
         [first._replace(solids=planes + first.solids), *others],

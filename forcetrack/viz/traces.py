@@ -33,7 +33,7 @@ def _series(record: sim.Record, shown: tuple[Gauge, ...]) -> Any:
     energy = jnp.stack(record.energy(), 1)
     if not shown:
         return Series(energy[:, :0], energy[:, :0], None, energy)  # ty: ignore
-    force, peak = record.read(shown), jnp.stack([record.peak_force(*gauge.between) for gauge in shown], 1)
+    force, peak = record.read(shown), record.read_peaks(shown)
     targets = jnp.zeros_like(force) if record.targets is None else record.targets
     return Series(force, peak, gauges.track(shown, force, targets, record.duration), energy)  # ty: ignore
 

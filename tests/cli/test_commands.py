@@ -1,9 +1,14 @@
 """The commands, each in a process of its own."""
 
+import csv
+import json
 import os
+import signal
 import socket
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import jax
 import matplotlib.image
@@ -11,6 +16,8 @@ import numpy as np
 import pytest
 
 from forcetrack import training
+from tests.scenes import body, xml
+from tests.tasks import QUICK
 
 COMMAND = [sys.executable, "-m", "forcetrack"]
 
@@ -29,6 +36,85 @@ def test_ball_hold(tmp_path):
     assert len({float(record.q[0, 2]) for record in records}) == 3
     for record in records:
         assert np.sqrt(np.mean((record.contact_force("ball", "floor")[250:, 2] - 1) ** 2)) < 0.01
+        assert record.peak_force("ball").max() <= 2
+
+
+def test_from_init_to_export(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = "mon essai é"
+    for command in (
+        ["init", "."],
+        ["train", "task.yaml", *QUICK, "train.updates=100", "--out", run],
+        ["rollout", run, "--episodes", 2, "--out", "two.npz"],
+        ["rollout", "two.npz", "--out", "two.csv"],
+        ["viz", run, "two.npz", "--out", "both.png"],
+        ["export", run, "--out", "controller.onnx"],
+    ):
+        done = forcetrack(*command)
+        assert (done.returncode, done.stderr) == (0, "")
+    assert "targets" in json.loads(Path("task.schema.json").read_text())["required"]
+    assert "exists already" in forcetrack("init", ".").stderr
+    assert matplotlib.image.imread("both.png").std() > 0.05
+
+    report = json.loads(forcetrack("eval", run, "--json", "--episodes", 2, "--engine", "mujoco").stdout)
+    table = np.genfromtxt("two.csv", delimiter=",", skip_header=1)
+    assert report["force_rms"] == pytest.approx(np.sqrt(np.mean((table[:, 3] - table[:, 2]) ** 2)), rel=1e-5)
+    for other in (report["half_step"], report["engines"]["mujoco"]):
+        assert other["force_rms"] == pytest.approx(report["force_rms"], rel=0.2)
+    assert report["baseline"]["settled_force_rms"] < 0.05 and 5 <= report["baseline"]["peak_force"] < 10
+    assert "solref" in report["notes"][0] and Path(run, "mujoco.png").exists()
+
+
+def test_a_sweep_goes_on_after_sigterm_and_a_kill(tmp_path):
+    arguments = [
+        "sweep",
+        "ball_hold",
+        *QUICK,
+        "train.updates=400",
+        "seed=0,1",
+        "--episodes",
+        2,
+        "--out",
+        tmp_path,
+    ]
+    for stop, mark in (
+        (signal.SIGTERM, "000/checkpoint.safetensors"),
+        (signal.SIGKILL, "001/checkpoint.safetensors"),
+    ):
+        with subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE) as process:
+            while not (tmp_path / mark).exists() and process.poll() is None:
+                time.sleep(0.01)
+            process.send_signal(stop)
+            assert process.wait() != 0
+            assert b"Traceback" not in process.stderr.read()
+    assert forcetrack(*arguments).returncode == 0
+    rows = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
+    assert [row["seed"] for row in rows] == ["0", "1"]
+    for seed in (0, 1):
+        whole = training.train(
+            "ball_hold", tmp_path / f"whole{seed}", [*QUICK, "train.updates=400", f"seed={seed}"]
+        )
+        assert (whole.folder / "metrics.csv").read_bytes() == (
+            tmp_path / f"00{seed}" / "metrics.csv"
+        ).read_bytes()
+    assert "other values" in forcetrack(*arguments, "seed=2,3").stderr
+
+
+def test_identify(tmp_path):
+    (tmp_path / "drop.xml").write_text(xml(body("ball", "sphere", 0.1)))
+    for i in range(3):
+        rows = (
+            f"{t:.2f};{1000 * (1 + i * t - 1.62 * t**2 / 2):.3f}".replace(".", ",")
+            for t in np.arange(30) / 100
+        )
+        (tmp_path / f"drop {i}.csv").write_text("\n".join(["Time [s];Z [mm]", *rows]))
+    (tmp_path / "moon.yaml").write_text(
+        "scene: drop.xml\ntrials: drop*.csv\noptions: {gravity: [0, 0, {fit: [-20, 0]}]}\n"
+        "measured: {z: {kind: position, of: ball, axes: z}}"
+    )
+    done = forcetrack("identify", tmp_path / "moon.yaml", "--out", tmp_path / "fit", "--json")
+    assert json.loads(done.stdout)["values"]["options.gravity.2"]["value"] == pytest.approx(-1.62, rel=1e-3)
+    assert {path.name for path in (tmp_path / "fit").iterdir()} == {"values.yaml", "report.json", "fit.png"}
 
 
 def test_two_processes_train_as_one_does(tmp_path):
@@ -82,6 +168,11 @@ def test_gradcheck():
         (["train", "ball_hold", "train.worlds=0", "--out", "{}"], "train.worlds: should be greater than 0"),
         (["train", "ball_hold", "engine=brax", "--out", "{}"], "brax engine cannot honour"),
         (["inspect", "{}/missing.xml"], "no such file"),
+        (["eval", "{}"], "not a run folder"),
+        (["viz", "ball_hold", "--out", "{}.jpg"], "must end in one of .png"),
+        (["export", "{}", "--out", "{}.onnx"], "not a run folder"),
+        (["sweep", "ball_hold", "train.worlds=4,0", "--out", "{}"], "train.worlds: should be greater than 0"),
+        (["init", "{}", "--like", "polsh"], "did you mean 'polish'"),
     ],
 )
 def test_a_mistake_is_one_line_and_leaves_nothing(tmp_path, arguments, message):

@@ -1,30 +1,17 @@
-"""Training, and the folders that it leaves."""
+"""Each method and each kind of controller learns."""
 
-import shutil
-
-import filelock
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from forcetrack import sim, training
 from forcetrack.errors import UserError
-from forcetrack.training import runs, trainer
-from tests.scenes import FLOOR, G, body, motors, xml
-
-QUICK = ["train.updates=6", "episode.seconds=0.4", "episode.start_gap=[0, 0.01]"]
-LIFT = motors(("ball", [0, 0, 1, 0, 0, 0]))
-
-
-def own_task(folder, mass=1.0, radius=0.1, contact="stiffness: 2e4", force=1.0, extra=LIFT):
-    ball = body("ball", "sphere", radius, (0, 0, radius + 0.2), mass)
-    (folder / "scene.xml").write_text(xml(FLOOR, ball, step=0.002, extra=extra))
-    (folder / "task.yaml").write_text(
-        f"scene: scene.xml\ncontacts: [{{between: [ball, floor], {contact}}}]\n"
-        f"targets: {{floor: {{between: [ball, floor], value: {force}}}}}\nepisode: {{seconds: 2}}\n"
-    )
-    return folder / "task.yaml"
+from forcetrack.training import trainers
+from forcetrack.training.trainers import optimisers
+from tests.scenes import motors
+from tests.tasks import QUICK, own_task
 
 
 @pytest.mark.parametrize(
@@ -43,40 +30,67 @@ def test_any_ball_reaches_one_percent_with_no_tuning(tmp_path, mass, radius, con
     assert run.metrics["loss"][-1] < run.metrics["loss"][0]
 
 
-def test_resuming_gives_the_uninterrupted_result(tmp_path):
-    def interrupt(metrics):
-        if metrics["update"] == 3:
-            raise KeyboardInterrupt
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["train={method: shac, updates: 500, learning_rate: 0.03}"],
+        ["train={method: es, updates: 400, worlds: 64}"],
+        ["controller={kind: gru, width: 8}", "train.updates=150"],
+        ["controller={kind: pi, gains: {damping: 0.2}}", "train.updates=150"],
+    ],
+    ids=lambda settings: settings[0],
+)
+def test_it_learns_to_land_and_hold(tmp_path, settings):
+    run = training.train("ball_hold", tmp_path, [*QUICK, *settings])
+    assert run.metrics["validation_loss"].min() < run.metrics["validation_loss"][0] / 2
+    assert run.evaluate()[1]["settled_force_rms"] < 0.05
 
-    training.train("ball_hold", tmp_path / "whole", QUICK)
-    with pytest.raises(KeyboardInterrupt):
-        training.train("ball_hold", tmp_path / "parts", QUICK, report=interrupt)
-    assert training.load_run(tmp_path / "parts").updates == 3
-    with pytest.raises(UserError, match=r"override 'seed=1': seed: cannot resume"):
-        training.train("ball_hold", tmp_path / "parts", [*QUICK, "seed=1"], resume=True)
-    training.train("ball_hold", tmp_path / "parts", QUICK, resume=True)
-    whole, parts = (training.load_run(tmp_path / name) for name in ("whole", "parts"))
-    jax.tree.map(
-        np.testing.assert_array_equal, (whole.controller, whole.metrics), (parts.controller, parts.metrics)
+
+def test_a_sequence_learns_the_action_that_physics_asks_for(tmp_path):
+    sine = "targets.floor={body: ball, kind: sine, mean: 4, amplitude: 2, frequency: 2.5}"
+    settings = [
+        "controller={kind: sequence, knots: 20}",
+        "episode.start_gap=[0, 0]",
+        "train={updates: 200, learning_rate: 0.02}",
+    ]
+    record = training.train("ball_hold", tmp_path, [*QUICK, sine, *settings]).rollout()
+    np.testing.assert_allclose(record.actions[50:90, 0], 9.81 - record.targets[50:90, 0], atol=0.2)
+
+
+def test_soap_fits_nearly_equal_inputs_better_than_adam():
+    rng = np.random.default_rng(0)
+    mixing = 0.3 ** np.arange(8)[:, None] * np.linalg.qr(rng.normal(size=(8, 8)))[0]
+    batches, wanted = (
+        jnp.asarray(rng.normal(size=(300, 16, 8)) @ mixing),
+        jnp.asarray(rng.normal(size=(3, 8))),
     )
 
+    def error(optimiser):
+        def step(carry, given):
+            gradient = jax.grad(lambda x: jnp.mean(((x - wanted) @ given[1].T) ** 2))(carry[0])
+            steps, state = optimiser.update(gradient, carry[1])
+            return (carry[0] - given[0] * steps, state), None
 
-def test_a_run_is_never_overwritten_and_survives_a_move(tmp_path):
-    (tmp_path / "source" / "parts").mkdir(parents=True)
-    (tmp_path / "source" / "parts" / "drive.xml").write_text(f"<mujoco>{LIFT}</mujoco>")
-    task = own_task(tmp_path / "source", extra='<include file="parts/drive.xml"/>')
-    forces = training.train(task, tmp_path / "run", QUICK).rollout(seed=3).normal_force("ball")
-    for folder, message in (("run", "already holds a run"), ("source", "is not empty")):
-        with pytest.raises(UserError, match=message):
-            training.train(task, tmp_path / folder, QUICK)
-    with filelock.FileLock(tmp_path / "run" / ".lock"), pytest.raises(UserError, match="another process"):
-        training.train(task, tmp_path / "run", QUICK, resume=True)
-    shutil.rmtree(tmp_path / "source")
-    moved = (tmp_path / "run").rename(tmp_path / "moved")
-    np.testing.assert_array_equal(training.load_run(moved).rollout(seed=3).normal_force("ball"), forces)
-    (moved / runs.CHECKPOINT).write_bytes((moved / runs.CHECKPOINT).read_bytes()[:-9])
-    with pytest.raises(UserError, match=r"checkpoint\.safetensors: cannot read"):
-        training.load_run(moved)
+        found = jax.lax.scan(
+            step, (0 * wanted, optimiser.init(wanted)), (jnp.linspace(0.1, 0, 300), batches)
+        )[0][0]
+        return jnp.mean(((found - wanted) @ mixing.T) ** 2)
+
+    assert error(optimisers.BY_NAME["soap"]) < error(optimisers.BY_NAME["adam"]) / 2
+
+
+def test_schedules():
+    def rates(*settings):
+        config = training.load_config(
+            "ball_hold", ["train.updates=100", "train.learning_rate=1", *settings]
+        ).config
+        return [trainers.numbers_of(config, update).rate for update in range(100)]
+
+    np.testing.assert_allclose(rates(), optax.linear_schedule(1, 0.01, 100)(np.arange(100)), atol=1e-6)
+    np.testing.assert_allclose(
+        rates("train.schedule=cosine"), optax.cosine_decay_schedule(1, 100, 0.01)(np.arange(100)), atol=1e-6
+    )
+    assert rates("train.schedule=constant", "train.warmup=3")[:5] == [0.25, 0.5, 0.75, 1, 1]
 
 
 def test_nothing_to_train(tmp_path):
@@ -87,26 +101,37 @@ def test_nothing_to_train(tmp_path):
         training.train(own_task(tmp_path, extra=spin), tmp_path / "run", QUICK)
 
 
-def test_an_impossible_target_is_pointed_out(caplog):
-    training.load_task("ball_hold")
-    assert not caplog.text
-    training.load_task("ball_hold", ["targets.floor.value=50"])
-    assert f"allow only 0 to {30 + G:.4g} N" in caplog.text
+def test_a_job_that_cannot_fit_is_refused(tmp_path):
+    with pytest.raises(UserError, match=r"train.worlds: this would take about .* GB of memory"):
+        training.train("ball_hold", tmp_path / "run", ["train.worlds=1e6", "episode.seconds=2000"])
+    assert not list(tmp_path.iterdir())
 
 
-def test_a_bad_world_does_not_poison_an_update(monkeypatch):
-    loaded = training.load_config("ball_hold", QUICK)
-    task, start = training.load_task("ball_hold", QUICK), training.Task.start
+def test_a_bad_world_is_counted_and_saved_and_poisons_nothing(tmp_path):
+    """A few worlds are thrown so hard that float32 overflows."""
+    throw = "episode.start.velocity.ball=[0, 0, 0, {log_uniform: [1.0e-20, 1.0e+29]}, 0, 0]"
+    run = training.train("ball_hold", tmp_path, [*QUICK, throw])
+    assert 0 < run.metrics["dropped_worlds"].max() < 16
+    assert np.isfinite(run.metrics["loss"]).all()
+    assert 0 < abs(run.controller.network.linear).max() < 1
+    assert "stopped being finite" in sim.load_record(tmp_path / "failure.npz").problems()[0]
 
-    def spoiled(self, key):
-        state = start(self, key)
-        return state.replace(qd=jnp.where(state.gap[0] > 0.005, jnp.nan, state.qd))
 
-    monkeypatch.setattr(training.Task, "start", spoiled)
-    controller = runs.untrained(task, loaded.config).controller
-    gradient, metrics = jax.jit(lambda key: trainer.gradient(task, controller, key, 16))(jax.random.key(0))
-    assert 0 < metrics["dropped_worlds"] == metrics["flagged_worlds"] < 16
-    assert 0 < abs(gradient.linear).max() <= 1
+@pytest.mark.parametrize("name", ["polish", "grasp", "hopper_grf", "paddle_juggle", "quadruped_shift"])
+def test_no_gradient_of_a_shipped_robot_is_ever_infinite(name):
+    task, rng = training.load_task(name), np.random.default_rng(0)
+    system, sizes = task.system, rng.choice([0, 1e-20, 1e-6, 1], (4096, task.system.nv))
+    shut = -system.forces(sim.pipeline.init(system)).read_gaps(task.gauges).min() * task.lift
+
+    def outcome(change, qd):
+        q = sim.pipeline.kinematics.integrate(system.topology.joints, system.init_q, shut + change)
+        record = sim.rollout(system, sim.pipeline.init(system, q, qd), None, 3)
+        return record.q.sum() + record.read(task.gauges).sum()
+
+    states = rng.normal(size=(2, *sizes.shape)) * [1e-3 * sizes[::-1], sizes]
+    values, gradients = jax.jit(jax.vmap(jax.value_and_grad(outcome, (0, 1))))(*states)
+    assert np.isfinite(gradients).all()
+    assert np.ptp(values) > 1
 
 
 def test_no_gradient_of_a_shipped_scene_is_ever_infinite(precision):

@@ -54,6 +54,9 @@ def _worlds(program: Program, operands: Sequence[Any]) -> tuple[int, ...]:
 @_call.def_abstract_eval
 def _abstract(*avals: Any, program: Program, **_: Any) -> list[Any]:
     worlds, like = _worlds(program, avals), avals[0]
+    for aval, spec in zip(avals, program.inputs, strict=True):  # The machine code trusts these.
+        if aval.shape not in (spec.shape, (*worlds, *spec.shape)) or aval.dtype != spec.dtype:
+            raise TypeError(f"a kernel takes {spec}, alone or for {worlds} worlds, but was given {aval}")
     sharding = like.sharding.update(spec=jax.P())
     return [
         like.update(shape=(*worlds, *spec.shape), dtype=spec.dtype, weak_type=False, sharding=sharding)

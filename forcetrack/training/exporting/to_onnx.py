@@ -76,6 +76,8 @@ class _Graph:
         name, known = eqn.primitive.name, [not isinstance(x, str) for x in inputs]
         if name in _CALLS:
             return self.run(eqn.params[_CALLS[name]], inputs)
+        if not any(var.aval.size for var in eqn.outvars):
+            return [np.zeros(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
         if all(known):
             return _applied(eqn, inputs)
         if name in _MOVES or (name in _PICKS and all(known[1:])):
@@ -90,7 +92,10 @@ class _Graph:
                 *(self.node("Reshape", x, [-1]) for x, own in zip(inputs, places, strict=False) if own.size),
                 axis=0,
             )
-            return [self.node("Gather", flat, x) for x in _applied(eqn, places + inputs[moved:])]
+            return [
+                self.node("Gather", flat, x) if x.size else x.astype(eqn.outvars[0].aval.dtype)
+                for x in _applied(eqn, places + inputs[moved:])
+            ]
         return [self._arithmetic(eqn, *inputs)]
 
     def _arithmetic(self, eqn: Any, x: Any, *rest: Any) -> str:

@@ -103,7 +103,7 @@ def _search(problem: Problem, guess: np.ndarray, fitted: np.ndarray, settings: A
     ]
 
     def misfit(point: Point, span: np.ndarray) -> float:
-        return problem.misfit(problem.errors(point), span * fitted[:, None])
+        return problem.misfit(point, span * fitted[:, None])
 
     def searched(shares: np.ndarray, spans: list[np.ndarray]) -> Point:
         point = Point(shares, unmoved)
@@ -149,10 +149,11 @@ def _result(
     names: list[str],
 ) -> Fit:
     data, errors, model = problem.trials, problem.errors(point), problem.model.at(point.shares)
-    normal = problem.normal(
-        point, errors, problem.noise(errors, data.present * fitted[:, None]), data.present
+    noise = problem.noise(errors, data.present * fitted[:, None])
+    normal = problem.normal(point, errors, noise, data.present)
+    known = uncertainty.estimate(
+        Normal(*(x[fitted] / noise.alike for x in normal.eliminated(len(unknowns), 1e-9)[0]))
     )
-    known = uncertainty.estimate(Normal(*(x[fitted] for x in normal.eliminated(len(unknowns), 1e-9)[0])))
     values = {}
     for (name, spread), share, error in zip(unknowns.items(), point.shares, known.errors, strict=True):
         value, guess, nudged = (

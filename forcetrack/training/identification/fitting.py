@@ -28,6 +28,13 @@ class Point(NamedTuple):
     changes: np.ndarray  # (trial, direction)
 
 
+class Noise(NamedTuple):
+    sizes: dict[str, float]  # the standard deviation of each measurement
+    # How many samples err together. Where a poor model makes that many, a start must not stray from
+    # what was measured to make up for it.
+    alike: float
+
+
 class Judged(NamedTuple):
     changes: np.ndarray
     errors: dict[str, np.ndarray]
@@ -43,12 +50,7 @@ class Normal(NamedTuple):
     def eliminated(self, count: int, damping: Any) -> tuple["Normal", np.ndarray]:
         """Over the first `count` unknowns, and the map from their step and a 1 to that of each start."""
         own, across = self.matrix[:, count:, count:], self.matrix[:, count:, :count]
-        diagonal = np.diagonal(own, axis1=1, axis2=2)
-        own = own + (
-            np.reshape(damping, (-1, 1)) * diagonal
-            + 1e-12 * diagonal.max(1, keepdims=True, initial=0)
-            + 1e-30
-        )[..., None] * np.eye(own.shape[1])
+        own = own * (1 + np.reshape(damping, (-1, 1, 1)) * np.eye(own.shape[1]))
         answer = -np.linalg.solve(own, np.concatenate([across, self.gradient[:, count:, None]], 2))
         rest = across.mT @ answer
         return Normal(
@@ -81,9 +83,9 @@ class Problem:
             for name, x in self.each(models.errors, point).items()
         }
 
-    def noise(self, errors: dict[str, np.ndarray], used: np.ndarray) -> dict[str, float]:
+    def noise(self, errors: dict[str, np.ndarray], used: np.ndarray) -> Noise:
         """As given, or else from the errors of the samples in `used`, but for their largest tenth."""
-        found = {}
+        found, alike = {}, 1.0
         for name in self.names:
             sizes, measured = np.sort(abs(errors[name][used > 0]).ravel()), self.trials.measured[name]
             estimate = (
@@ -91,29 +93,34 @@ class Problem:
             )  # as of a normal distribution
             least = max(_PRECISION * abs(measured).max(), 0.01 * np.sqrt(np.mean(sizes**2)), 1e-12)
             found[name] = float(self.model.measured[name].get("noise", max(estimate, least)))
-        return found
+            own = np.clip(errors[name] / found[name], -_TAIL, _TAIL) * used[..., None]
+            alike = max(alike, np.sum(own.sum(1) ** 2) / (np.sum(own**2) + 1e-30))
+        return Noise(found, alike)
 
-    def _squares(self, errors: dict[str, np.ndarray], noise: dict[str, float]) -> dict[str, np.ndarray]:
-        return {name: np.mean((errors[name] / (_TAIL * noise[name])) ** 2, 2) for name in self.names}
+    def _squares(self, errors: dict[str, np.ndarray], noise: Noise) -> dict[str, np.ndarray]:
+        return {name: np.mean((errors[name] / (_TAIL * noise.sizes[name])) ** 2, 2) for name in self.names}
 
-    def costs(self, errors: dict[str, np.ndarray], noise: dict[str, float], used: np.ndarray) -> np.ndarray:
+    def costs(
+        self, point: Point, errors: dict[str, np.ndarray], noise: Noise, used: np.ndarray
+    ) -> np.ndarray:
         """Of each trial: half the sum of squares while they are small, and growing as a logarithm."""
         each = [
             errors[name].shape[2] * np.log1p(x) * used for name, x in self._squares(errors, noise).items()
         ]
-        return _TAIL**2 / 2 * np.sum(each, (0, 2))
+        return _TAIL**2 / 2 * np.sum(each, (0, 2)) + noise.alike / 2 * np.sum(point.changes**2, 1) * used.any(
+            1
+        )
 
-    def misfit(self, errors: dict[str, np.ndarray], used: np.ndarray) -> float:
+    def misfit(self, point: Point, used: np.ndarray) -> float:
         """Comparable between points, since a smaller noise has its price."""
+        errors = self.errors(point)
         noise = self.noise(errors, used)
-        price = sum(errors[name].shape[2] * used.sum() * np.log(x) for name, x in noise.items())
-        return self.costs(errors, noise, used).sum() + price
+        price = sum(errors[name].shape[2] * used.sum() * np.log(x) for name, x in noise.sizes.items())
+        return self.costs(point, errors, noise, used).sum() + price
 
-    def normal(
-        self, point: Point, errors: dict[str, np.ndarray], noise: dict[str, float], used: np.ndarray
-    ) -> Normal:
+    def normal(self, point: Point, errors: dict[str, np.ndarray], noise: Noise, used: np.ndarray) -> Normal:
         weights = {
-            name: np.sqrt(used / (1 + x))[..., None] / noise[name]
+            name: np.sqrt(used / (1 + x))[..., None] / noise.sizes[name]
             for name, x in self._squares(errors, noise).items()
         }
 
@@ -128,11 +135,14 @@ class Problem:
             products = stacked.mT @ stacked
             return Normal(products[:, :-1, :-1], products[:, :-1, -1])
 
-        return self.each(models.slopes, point, reduce)
+        matrix, gradient = self.each(models.slopes, point, reduce)
+        own = np.pad(point.changes, ((0, 0), (len(point.shares), 0)))
+        is_start = np.arange(own.shape[1]) >= len(point.shares)
+        return Normal(matrix + noise.alike * np.diag(is_start), gradient + noise.alike * own)
 
-    def _judged(self, point: Point, noise: dict[str, float], used: np.ndarray) -> Judged:
+    def _judged(self, point: Point, noise: Noise, used: np.ndarray) -> Judged:
         errors = self.errors(point)
-        return Judged(point.changes, errors, self.costs(errors, noise, used))
+        return Judged(point.changes, errors, self.costs(point, errors, noise, used))
 
     def descend(self, point: Point, used: np.ndarray, fitted: np.ndarray, iterations: int) -> Point:
         """The values follow the trials in `fitted`, if any, and every trial's start follows its samples in `used`."""
@@ -140,7 +150,7 @@ class Problem:
         damping, own = 1e-2, np.full(len(fitted), 1e-2)
         for _ in range(iterations):
             noise = self.noise(errors, used * counted[:, None])
-            normal, before = self.normal(point, errors, noise, used), self.costs(errors, noise, used)
+            normal, before = self.normal(point, errors, noise, used), self.costs(point, errors, noise, used)
             for _ in range(_TRIES):
                 reduced, answer = normal.eliminated(len(point.shares), own)
                 shares = _stepped(point.shares, Normal(*(x[fitted].sum(0) for x in reduced)), damping)

@@ -11,13 +11,14 @@ from forcetrack.training.schema.experiment import Measurement
 
 _POSES = ("joint_position", "position", "rotation")
 _RATES = ("joint_velocity", "velocity", "spin")
+_EARLY = 10  # samples
 _SPAN = 2  # Samples over which a velocity is taken from poses.
 
 
 class Starts(NamedTuple):
     q: Any  # (trial, nq)
     qd: Any  # (trial, dof)
-    free: Any  # (trial, direction, 2 dof) the changes of pose and velocity that are fitted
+    free: Any  # (trial, direction, 2 dof) the changes of pose and velocity that are fitted, each as large as its doubt
 
 
 def _linearize(
@@ -45,15 +46,27 @@ def _linearize(
     return own, turn
 
 
+def _noise(measurement: Measurement, values: np.ndarray, present: np.ndarray) -> float:
+    """From the roughness of the first samples, which includes the acceleration that a straight line misses."""
+    values = values[:, :_EARLY]
+    if measurement.kind == "rotation":
+        values = 2 * values * np.sign(np.sum(values * values[:, :1], 2, keepdims=True))
+    bends = np.diff(values, 2, 1)[present[:, 2:_EARLY] > 0]
+    rough = np.sqrt(np.sum(bends**2) / max(6 * bends.size, 1))
+    return max(rough, measurement.noise or 0, 1e-5 * abs(values).max(), 1e-9)
+
+
 def estimate(system: sim.System, measured: dict[str, Measurement], trials: Trials, refine: bool) -> Starts:
     """What no measurement shows is as in the scene, at rest. `trials` are in the simulator's terms."""
     model, data = system.source.model, mujoco.MjData(system.source.model)
+
+    noise = {name: _noise(x, trials.measured[name], trials.present) for name, x in measured.items()}
 
     def equations(kinds: tuple[str, ...], trial: int, sample: int) -> tuple[np.ndarray, np.ndarray]:
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
         found = [
-            _linearize(system, data, x, trials.measured[name][trial, sample])
+            [part / noise[name] for part in _linearize(system, data, x, trials.measured[name][trial, sample])]
             for name, x in measured.items()
             if x.kind in kinds
         ]
@@ -74,9 +87,11 @@ def estimate(system: sim.System, measured: dict[str, Measurement], trials: Trial
         mujoco.mj_differentiatePos(model, qd, trials.time[trial, later], first, second)
         (rates, wanted), poses = equations(_RATES, trial, 0), equations(_POSES, trial, 0)[0]
         qd += np.linalg.lstsq(rates, wanted - rates @ qd, 1e-6)[0]
-        seen = np.block([[poses, 0 * poses], [0 * poses, poses], [0 * rates, rates]])
+        seen = np.block(
+            [[poses, 0 * poses], [0 * poses, poses * trials.time[trial, later] / 2], [0 * rates, rates]]
+        )
         _, sizes, directions = np.linalg.svd(seen, full_matrices=False)
-        return first, qd, directions * (sizes > 1e-6)[:, None] * refine
+        return first, qd, directions * (refine * (sizes > 1e-7 * sizes.max()) / (sizes + 1e-30))[:, None]
 
     q, qd, free = map(np.array, zip(*map(one, range(len(trials.time))), strict=True))
     return Starts(q, qd, free[:, free.any((0, 2))])

@@ -124,7 +124,7 @@ class Config(Physics, Job):
         fits = {
             "force": measures != {"impulse"},
             "gap": follows,
-            "peak": measures != {"impulse"},
+            "peak": bool(measures & {"normal", "ceiling"}),
             "impulse": hits,
         }
         terms = {

@@ -42,7 +42,7 @@ def _step(count: Array, gradient: Array, old: _Moments) -> tuple[Array, _Moments
     spreads: list[Any] = []
     for side, spread in enumerate(old.spreads):
         rows = jnp.moveaxis(gradient, side, 0).reshape(gradient.shape[side], -1)
-        spreads.append(None if spread is None else 0.99 * spread + rows @ rows.T)
+        spreads.append(None if spread is None else 0.99 * spread + rows @ rows.T / (jnp.sum(rows**2) + 1e-30))
 
     def refreshed() -> tuple[Any, Array]:
         axes = jax.tree.map(

@@ -58,3 +58,18 @@ def test_what_an_engine_cannot_honour_is_refused():
         run(free.with_engine("mjx").with_contact("ball", "floor", restitution=0.5), 1)
     with pytest.raises(sim.InputError, match="did you mean 'mjx'"):
         free.with_engine("mj")
+
+
+def test_mujoco_takes_our_contact_parameters():
+    ball = scene(FLOOR, body("ball", "sphere", 0.1, (0, 0, 0.1))).with_engine("mujoco")
+    soft = ball.with_contact("ball", "floor", stiffness=5e3, damping=100, friction=0.3).with_body(
+        "ball", mass=2.0
+    )
+    record = run(soft, 500, qd={0: 1.4})
+    assert run(soft, 500).gap("ball")[-1] == pytest.approx(-2 * G / 5e3, rel=0.01)
+    assert record.contact_force("ball")[-1, 2] == pytest.approx(2 * G, rel=1e-3)
+    assert record.velocities[-1, 0] == pytest.approx(1, rel=0.03)
+    bouncy = run(ball.with_contact("ball", "floor", restitution=0.7), 60, q={2: 0.13}, qd={2: -3.0})
+    assert bouncy.velocities[:, 2].max() == pytest.approx(0.7 * 3.1, rel=0.15)
+    with pytest.raises(sim.SceneError, match="no derivatives"):
+        jax.grad(lambda speed: run(soft, 2, qd={0: speed}).q.sum())(1.0)
