@@ -13,6 +13,7 @@ observations:
   action: {history: 6}
 loss:
   force: {shape: square, weighting: even, scale: 1}
+  approach: 0
   peak: 0
 episode: {seconds: 2, control_rate: 250, start_gap: [0, 0]}
 controller: {kind: residual}

@@ -23,6 +23,7 @@ observations:
 loss:
   force: {shape: square, weighting: even, scale: 0.5}
   hold: {kind: force, weight: 2}
+  approach: 0
   peak: 0
   lift: {kind: pose, body: hand, axes: z, goal: {kind: ramp, values: [0, 0.05], times: [0.35, 0.85]}, scale: 0.02, shape: square}
   centre: {kind: pose, body: object, axes: x, scale: 0.02, shape: square}

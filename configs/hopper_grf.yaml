@@ -18,6 +18,7 @@ observations:
   action: {history: 2}
 loss:
   force: {shape: abs, weighting: even, scale: 30}
+  approach: 0
   peak: 0
   height: {kind: pose, joint: height, goal: {kind: sine, mean: -0.085, amplitude: 0.085, frequency: 2, phase: 0.25}, scale: 0.1, shape: square}
 episode: {seconds: 10, control_rate: 250, start: {position: {height: -0.02, leg: -0.07}}}

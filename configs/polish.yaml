@@ -16,6 +16,7 @@ observations:
   action: {history: 3}
 loss:
   force: {shape: abs, weighting: even, scale: 1}
+  approach: 0
   peak: {weight: 0.3, ratio: 1.05}
   stroke: {kind: pose, body: tool, axes: y, goal: {kind: sine, amplitude: 0.08, frequency: 0.5}, scale: 0.03, shape: square, weighting: even}
   lane: {kind: pose, body: tool, axes: x, scale: 0.03, shape: square, weighting: even}

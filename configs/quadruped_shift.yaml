@@ -23,9 +23,11 @@ observations:
   joint_velocity: {noise: 2.0e-3}
 loss:
   force: {shape: abs, weighting: even, scale: 5}
+  approach: 0
   peak: 0
+  smoothness: {shape: square, weighting: even, weight: 3}
   level: {kind: pose, body: torso, axes: tilt, scale: 0.3, shape: square}
   height: {kind: pose, body: torso, axes: z, scale: 0.1, shape: square}
 episode: {seconds: 4, control_rate: 100, start: {position: {torso: [0, 0, -0.0015, 0, 0, 0]}}}
 controller: {kind: residual}
-train: {updates: 500, seconds: 2, learning_rate: 0.01}
+train: {updates: 800, worlds: 32, seconds: 2, learning_rate: 0.01}

@@ -1,26 +1,65 @@
-"""The examples in the manual run."""
+"""The examples in the manual run, in the order of its pages."""
 
 import re
+import shlex
 from pathlib import Path
 
-from forcetrack import training
-from forcetrack.training.config import shipped
+from typer.testing import CliRunner
 
-DOCS = Path(__file__).parents[1] / "docs"
+from docs import reference
+from forcetrack import cli
+from forcetrack.training import baseline, config, documents
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    "README.md",
+    *(f"docs/{x}.md" for x in ("tasks", "training", "viz", "identification", "export", "python")),
+]
+ELSEWHERE = "--live", "gradcheck"  # Other tests run these, which never end or change JAX's precision.
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
+def test_the_examples(tmp_path, monkeypatch):
+    """With each training and tuning cut short."""
+    read, names, commands = documents.read, {}, 0
 
+    def shortened(path, overrides=()):
+        return read(path, [*overrides, *["train.updates=3"] * (path in config.shipped().values())])
 
-def test_the_python_examples(tmp_path, monkeypatch):
+    monkeypatch.setattr(documents, "read", shortened)
+    monkeypatch.setattr(baseline, "GENERATIONS", 4)
     monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("\n".join(blocks("python.md", "python")), names)
-    assert names["run"].updates == 40
+    for page in PAGES:
+        for language, text in re.findall(
+            r"```(\w+)\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
+        ):
+            if language == "python":
+                exec(text, names)
+            elif language == "yaml":
+                (path := Path(text.split()[1])).write_text(text)
+                assert (
+                    "targets" not in text
+                    or CliRunner().invoke(cli.app, ["inspect", str(path)]).exit_code == 0
+                )
+            for line in re.findall(r"^forcetrack (.*)", text, re.MULTILINE):
+                if not any(word in line for word in ELSEWHERE):
+                    result = CliRunner().invoke(
+                        cli.app, shlex.split(line, comments=True), catch_exceptions=False
+                    )
+                    assert result.exit_code == 0, f"{page}: {line}: {result.output}"
+                    commands += 1
+    assert commands > 20
+    assert abs(documents.read(Path("mine/fitted/values.yaml"))[0]["bodies"]["ball"]["mass"] - 1) < 0.02
 
 
-def test_the_task_example(tmp_path):
-    (tmp_path / "scenes").symlink_to(shipped()["ball_hold"].parent / "scenes")
-    (tmp_path / "task.yaml").write_text(blocks("tasks.md", "yaml")[0])
-    assert training.load_task(tmp_path / "task.yaml").steps == 500
+def test_the_reference_is_that_of_the_schema():
+    assert (ROOT / "docs" / "reference.md").read_text(encoding="utf-8") == reference.page()
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page}: {name}"
+            assert (
+                not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text(encoding="utf-8").lower()
+            ), f"{page}: {anchor}"

@@ -1,4 +1,4 @@
-"""Networks with no structure of their own. Each starts with an output near zero."""
+"""Networks with no structure of their own."""
 
 import equinox as eqx
 import jax
@@ -17,11 +17,13 @@ class MLP(eqx.Module):
     layers: eqx.nn.MLP
     linear: Array
 
-    def __init__(self, inputs: int, outputs: int, width: int, depth: int, key: Array) -> None:
+    def __init__(self, linear: Array, width: int, depth: int, key: Array) -> None:
+        """It starts near the map `linear`."""
+        outputs, inputs = linear.shape
         layers = eqx.nn.MLP(inputs, outputs, width, depth, jnp.tanh, key=key)
         quiet = jax.tree.map(lambda weights: 0.01 * weights, layers.layers[-1])
         self.layers = eqx.tree_at(lambda mlp: mlp.layers[-1], layers, quiet)
-        self.linear = jnp.zeros((outputs, inputs))
+        self.linear = linear
 
     def __call__(self, observation: Array) -> Array:
         # Adam moves all weights alike, so the sum over a layer is scaled to keep its pace.
@@ -35,11 +37,11 @@ class GRU(eqx.Module):
     cell: eqx.nn.GRUCell
     head: MLP
 
-    def __init__(self, inputs: int, outputs: int, width: int, key: Array) -> None:
+    def __init__(self, linear: Array, width: int, key: Array) -> None:
         first, second = jax.random.split(key)
         self.cell, self.head = (
-            eqx.nn.GRUCell(inputs, width, key=first),
-            MLP(inputs + width, outputs, width, 1, second),
+            eqx.nn.GRUCell(linear.shape[1], width, key=first),
+            MLP(jnp.pad(linear, ((0, 0), (0, width))), width, 1, second),
         )
 
     def start(self) -> Array:

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from forcetrack.sim import advance, engines, kernel, kinematics
-from forcetrack.sim.advance import Gains, Given
+from forcetrack.sim import advance, engines, equations, kernel, kinematics, snapshot
+from forcetrack.sim.advance import Gains
+from forcetrack.sim.equations import Given
 from forcetrack.sim.errors import InputError, as_array
 from forcetrack.sim.loading import as_system
 from forcetrack.sim.state import Health, Motion, PairForces, State, Transform
@@ -55,7 +56,7 @@ def step(system: Any, state: State, act: Any = None, mocap: Any = None, push: An
 def blank_state(topology: Topology, dtype: Any) -> State:
     """A state of the right shapes, in NumPy."""
     bodies, pairs = len(topology.tree.subtree) - 1, len(topology.pairs.geoms)
-    unknowns = advance.unknowns(topology, dtype)
+    unknowns = equations.unknowns(topology, dtype)
 
     def zeros(*shape: int) -> Any:
         return np.zeros(shape, dtype)
@@ -92,7 +93,7 @@ def _key(topology: Topology, name: str, arguments: Any) -> str:
 def _describer(topology: Topology, key: str, native: bool, dtype: Any) -> Any:
     blank = blank_state(topology, dtype)
     results = blank.q, blank.x, blank.xd, blank.gap
-    return kernel.compiled(functools.partial(advance.describe, topology), native, (key, results))
+    return kernel.compiled(functools.partial(snapshot.describe, topology), native, (key, results))
 
 
 def _described(system: System, state: State) -> State:
@@ -115,7 +116,7 @@ def _loop(topology: Topology, key: str, structure: Any, shapes: tuple[Any, ...])
     given = structure.unflatten(shapes)
     blank = blank_state(topology, given.q.dtype)
     gains = Gains(*(getattr(blank, name) for name in Gains._fields[:-1]), blank.health.repeat(len(Health)))
-    found = advance.unknowns(topology, given.q.dtype)
+    found = equations.unknowns(topology, given.q.dtype)
     return kernel.Loop(
         advance.start, functools.partial(advance.advance, topology), (given, gains, found), key
     )

@@ -55,7 +55,7 @@ def build_task(loaded: Loaded) -> Task:
         _log.warning("%s", objection)
 
     seen, entries = _sensors(setting)
-    gap = rest.gaps.min()
+    gap, wired = rest.gaps.min(), wiring.wire(setting, seen, entries)
     start_gap = config.episode.start_gap or (
         [gap / 2, 1.5 * gap] if gap > 0 and not config.episode.start else None
     )
@@ -73,7 +73,8 @@ def build_task(loaded: Loaded) -> Task:
         ),
         *(sizes.gap, sizes.dof_speed),
         controllers.Scales(*shown, sizes.centre, sizes.action, sizes.room),
-        wiring.wire(setting, seen, entries),
+        wired,
+        wiring.first_law(setting, wired),
     )
     arrays = jax.tree.map(lambda x: jax.device_put(x) if eqx.is_array(x) else x, arrays)
     return Task(

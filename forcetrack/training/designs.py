@@ -45,7 +45,7 @@ def given_gains(settings: schema.Controller) -> Tuned:
 def untrained(
     task: Task, loaded: Loaded, tuned: Tuned | None = None, design: Design | None = None
 ) -> controllers.Scaled:
-    """A learned part starts near zero, and so only balances the weight and the targets."""
+    """A classical part has the `tuned` gains, or else those of the config."""
     settings, seed = loaded.config.controller, np.array(loaded.config.seed)
     if settings.kind == "custom":
         with loaded.origin.at("controller", *["module"][: bool(settings.module)]):
@@ -54,24 +54,22 @@ def untrained(
         base = baseline.network(task, tuned or given_gains(settings)) if classical_kinds(settings) else None
     if settings.kind in CLASSICAL:
         return controllers.Scaled(base, task.scales)
-    inputs = len(task.observed) + len(task.gauges) * (base is not None)
+    linear = (
+        task.first_law if base is None else np.zeros((task.system.nu, len(task.observed) + len(task.gauges)))
+    )
     learned = _learned(
-        settings.kind,
-        (inputs, task.system.nu, settings.width, settings.depth, settings.knots, task.steps),
-        seed,
+        settings.kind, (settings.width, settings.depth, settings.knots, task.steps), linear, seed
     )
     return controllers.Scaled(learned if base is None else controllers.Residual(base, learned), task.scales)
 
 
 @eqx.filter_jit
-def _learned(kind: str, sizes: tuple[int, ...], seed: Any) -> Any:
-    (inputs, outputs, width, depth, knots, steps), key = sizes, jax.random.key(seed)
+def _learned(kind: str, sizes: tuple[int, ...], linear: Any, seed: Any) -> Any:
+    (width, depth, knots, steps), key = sizes, jax.random.key(seed)
     if kind == "sequence":
-        return controllers.Sequence(outputs, knots, steps)
+        return controllers.Sequence(len(linear), knots, steps)
     return (
-        controllers.GRU(inputs, outputs, width, key)
-        if kind == "gru"
-        else controllers.MLP(inputs, outputs, width, depth, key)
+        controllers.GRU(linear, width, key) if kind == "gru" else controllers.MLP(linear, width, depth, key)
     )
 
 

@@ -15,18 +15,14 @@ def objections(setting: Setting, targets: np.ndarray) -> Iterator[str]:
         yield from check(setting, targets)
 
 
-def _pairs(setting: Setting, gauge: gauges.Gauge) -> np.ndarray:
-    return setting.system.source.sides(setting.system.topology.pair_geoms, *gauge.between) != 0
-
-
 def _friction(setting: Setting, gauge: gauges.Gauge) -> float:
-    return np.asarray(setting.system.parameters.pair_friction)[_pairs(setting, gauge), 0].max()
+    return np.asarray(setting.system.parameters.pair_friction)[setting.pairs(gauge), 0].max()
 
 
 def _unbraced(setting: Setting) -> np.ndarray:
     """All dofs but those of loose objects that contacts with no target could hold still."""
     topology, root = setting.system.topology, setting.system.source.model.body_rootid
-    untargeted = ~np.any([_pairs(setting, gauge) for gauge in setting.gauges], 0)
+    untargeted = ~np.any([setting.pairs(gauge) for gauge in setting.gauges], 0)
     trees = root[topology.dof_body]
     return np.isin(trees, trees[setting.statics.drive.any(1)]) | ~np.isin(
         trees, root[topology.pairs.bodies[untargeted]]
@@ -91,13 +87,13 @@ def _weight(setting: Setting, targets: np.ndarray) -> Iterator[str]:
         own = [
             i
             for i, gauge in enumerate(setting.gauges)
-            if follows[i] and (_pairs(setting, gauge) & involved).any()
+            if follows[i] and (setting.pairs(gauge) & involved).any()
         ]
         if held or not own:
             continue
         body, weight = system.source.names["body"][joints.body[joint]], abs(statics.rest[dof])
         support = -np.sign(statics.rest[dof]) * (targets[..., own] @ statics.pushing[own, dof]).mean()
-        covered = np.any([_pairs(setting, setting.gauges[i]) for i in own], 0)
+        covered = np.any([setting.pairs(setting.gauges[i]) for i in own], 0)
         pinched = (
             len(own) > 1 and joints.kind[joint] != Joint.HINGE and abs(statics.pushing[own, dof]).max() < 0.1
         )

@@ -18,7 +18,11 @@ from forcetrack.training.schema.base import Keys
 CONFIG, METRICS, BASELINE, FAILURE = "config.yaml", "metrics.csv", "baseline.yaml", "failure.npz"
 CHECKPOINTS = {"last": "checkpoint.safetensors", "best": "best.safetensors"}
 _LOCK = ".lock"
-_FORMAT_1 = ("loss.peak=0", "train.optimiser=adam")  # how it trained, where today's defaults differ
+_FORMAT_1 = (
+    "loss.approach=0",
+    "loss.peak=0",
+    "train.optimiser=adam",
+)  # how it trained, where today's defaults differ
 
 
 class RunError(UserError):
@@ -80,13 +84,10 @@ def resumed(folder: Path, loaded: Loaded) -> Loaded:
     """The stored task, since a run goes on only with the one that it began with."""
     stored = stored_config(folder)
     before, (now, copies) = config.written(stored.config), _packed(loaded)
+    is_shipped = loaded.origin.path in config.shipped().values()
     for keys, value in _differences(before, now):
-        said = keys in loaded.origin.lines or keys in loaded.origin.overrides
-        if (
-            said
-            or not _is_format_1(stored)
-            or keys[:2] not in [tuple(x.partition("=")[0].split(".")) for x in _FORMAT_1]
-        ):
+        said = keys in loaded.origin.overrides or (keys in loaded.origin.lines and not is_shipped)
+        if said or not _is_format_1(stored):  # Defaults and shipped tasks have changed since format 1.
             raise loaded.origin.error(
                 keys, f"cannot resume {folder}, which began with {'no such key' if value is None else value}"
             )

@@ -19,10 +19,12 @@ from forcetrack.training.setting import Probe, Setting
 
 _SMOOTH = 0.005  # A logarithm or an absolute value is quadratic in errors below this.
 _ASKED = 0.02  # The share of its largest value from which a target asks for contact.
+_GENTLE = 0.3  # The share of a hard landing's speed at which an approach is free.
 _MEASURES = {
     "force": (*gauges.FORCES, "ceiling"),
     "peak": ("normal", "ceiling"),
     "gap": gauges.FORCES,
+    "approach": ("normal",),
     "impulse": ("impulse",),
 }
 
@@ -61,7 +63,7 @@ class Term(eqx.Module):
 
     def costs(self, name: str, stretch: Stretch) -> Float[Array, " step"]:
         costs = self._shaped(self._errors(name, stretch) / self.scale)
-        if self.kind == "peak":  # One row of many would count for nothing.
+        if self.kind in ("peak", "approach"):  # One row of many would count for nothing.
             return self.weight * jnp.broadcast_to(costs.max(0).mean(), len(costs))
         if self.kind == "impulse":
             contacts = take(stretch.tracking.counts, self.picks).sum(0, keepdims=True)
@@ -95,6 +97,12 @@ class Term(eqx.Module):
                 return positive(
                     peaks - jnp.where(is_ceiling, targets, self.level * abs(targets).max(0, keepdims=True))
                 )
+            case "approach":
+                # The peak has a gradient only once a landing is hard. This keeps a margin from that.
+                gaps = take(jnp.maximum(record.read_gaps(record.gauges), 0), picks)
+                closing = -_changes(take(jnp.maximum(stretch.gap, 0), picks), gaps) / record.duration
+                free = jnp.minimum(gaps / (RESPONSE * record.duration), jnp.sqrt(self.level * gaps + 1e-12))
+                return positive(closing - free - _GENTLE * self.scale)
             case _:
                 # Out of contact a force has no gradient, so an open gap costs too: hovering never pays.
                 # So does the speed of an open gap, which a bounce leaves as it was.
@@ -102,6 +110,14 @@ class Term(eqx.Module):
                 speed = RESPONSE * _changes(take(jnp.maximum(stretch.gap, 0), picks), gaps)
                 apart = gaps + self.scale * _size(speed / self.scale, 0.1)
                 return jnp.where(abs(take(stretch.targets, picks)) > self.level, apart, 0.0)
+
+
+def _landing_speeds(setting: Setting) -> np.ndarray:
+    """[m/s] The speed at which each contact's impact alone would reach its largest target."""
+    system, mass = setting.system, setting.sizes.mass
+    stiffness = np.asarray(system.parameters.pair_stiffness)
+    stiffness = np.array([stiffness[setting.pairs(gauge)].max() or np.inf for gauge in setting.gauges])
+    return setting.sizes.force / np.minimum(np.sqrt(stiffness * mass), mass / float(system.timestep))
 
 
 def build(setting: Setting, term: schema.Term) -> Term:
@@ -120,10 +136,15 @@ def build(setting: Setting, term: schema.Term) -> Term:
         scale, level = sizes.action[list(picks)], sizes.centre[list(picks)] * servos
     else:
         picks = setting.pick(term.of, *_MEASURES.get(kind, ()))
-        force, others = sizes.force, {"gap": sizes.gap, "slip": sizes.speed}
+        force, others = (
+            sizes.force,
+            {"gap": sizes.gap, "slip": sizes.speed, "approach": _landing_speeds(setting)},
+        )
         scale = (others | {"impulse": force * sizes.time, "force_rate": force / sizes.time}).get(kind, force)[
             list(picks)
         ]
-        level = term.ratio if kind == "peak" else _ASKED * force[list(picks)]
+        level = {"peak": term.ratio, "approach": sizes.braking[list(picks)]}.get(
+            kind, _ASKED * force[list(picks)]
+        )
     arrays: Any = [np.full((1, len(scale)), x) for x in (term.scale or scale, level)]
     return Term(np.array(term.weight), *arrays, kind, term.shape, term.weighting == "rising", picks, probe)  # ty: ignore

@@ -23,6 +23,8 @@ _WITH_UNIT = re.compile(r"(.*?)\s*[\[(]\s*([^\[\]()]*?)\s*[\])]|(.+?)(?:\s+/\s+|
 _RATE = re.compile(
     r"(?:sampl\w*[ _]?(?:rate|freq\w*)|data ?rate)\W*(?:hz\W*)?(\d+(?:[.,]\d+)?)(?![\d.,]*\d)\s*(k?)", re.I
 )
+_MISSING = re.compile(r"nan|n/?a|#N/A|#[A-Z/0]+[!?]", re.I)  # as programs and spreadsheets write it
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")
 _TIME_NAMES = ("time", "t", "times", "timestamp", "seconds")
 
 
@@ -224,7 +226,8 @@ def _numeric(cells: list[str]) -> int:
     """How many cells are numbers, if at least half of those that are filled are."""
     filled = [cell.strip() for cell in cells if cell.strip()]
     count = sum(
-        bool(_NUMBER.fullmatch(x) and not re.search(r"\s(?!\d{3}(\D|$))|[.,]\d+\s", x)) or x.lower() == "nan"
+        bool(_NUMBER.fullmatch(x) and not re.search(r"\s(?!\d{3}(\D|$))|[.,]\d+\s", x))
+        or bool(_MISSING.fullmatch(x))
         for x in filled
     )
     return count if 2 * count >= len(filled) else 0
@@ -284,7 +287,7 @@ def _from_text(path: Path) -> Table:
             )
         if len(rows[first - 1]) == 1:
             rows, width = [[line] for line in lines], 1
-    kept = [i for i in range(first, len(rows)) if not lines[i].lstrip().startswith("#")]
+    kept = [i for i in range(first, len(rows)) if not _COMMENT.match(lines[i])]
     for i in (i for i in kept if any(map(str.strip, rows[i][width:]))):
         raise RecordingError(
             f"{path}:{numbered[i][0]}: this row has {len(rows[i])} cells, and others have {width}"

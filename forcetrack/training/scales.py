@@ -17,6 +17,7 @@ class Natural(NamedTuple):
     mass: Table  # (gauge,) [kg] behind each contact, with the actuators limp
     speed: Table  # (gauge,) [m/s] what the force gives its body in that time
     gap: Table  # (gauge,) [m] how far that speed goes in it
+    braking: Table  # (gauge,) [m/s^2] the most with which the actuators can slow a closing gap
     dof_speed: Table  # (dof,) the same speed at each joint
     dof_travel: Table  # (dof,) how far that goes, or how far the joint must go to close the gaps
     centre: Table  # (actuator,) the action that best balances weight and targets
@@ -50,5 +51,7 @@ def natural(statics: Statics, force: Table, nominal: Table, limits: Table, time:
     reach = np.maximum(np.linalg.norm(statics.jacobians[:, :3], axis=1).max(0), abs(statics.pushing).max(0))
     dof_speed = speed.min() / np.maximum(reach, 0.1)
     dof_travel = np.maximum(dof_speed * time, abs(lift * statics.gaps.min()))
-    sizes = speed, speed * time, dof_speed, dof_travel, centre, action, room, lift
+    pull = np.max(leverage[..., None] * (room * [1, -1]), 2).sum(1)
+    braking = np.maximum(pull / mass + pushing @ (whiten @ statics.rest + drive @ centre), 0)
+    sizes = speed, speed * time, braking, dof_speed, dof_travel, centre, action, room, lift
     return Natural(time, force, nominal, mass, *sizes)

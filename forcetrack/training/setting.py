@@ -72,6 +72,10 @@ class Setting(NamedTuple):
             raise UserError(f"no target has the measure {' or '.join(x for x in measures if x not in 'xyz')}")
         return tuple(i for i, owner in owners.items() if names is None or owner in names)
 
+    def pairs(self, gauge: Gauge) -> np.ndarray:
+        """Whether a gauge sees each pair."""
+        return self.system.source.sides(self.system.topology.pair_geoms, *gauge.between) != 0
+
     def actuators(self, names: Sequence[str] | None) -> tuple[int, ...]:
         source = self.system.source
         return tuple(source.index("actuator", name) for name in names or source.names["actuator"])

@@ -54,6 +54,7 @@ class Task(eqx.Module):
     speed_scale: Float[Array, " dof"]
     scales: controllers.Scales
     wiring: controllers.Wiring
+    first_law: Float[Array, "actuator observation"]
     gauges: tuple[Gauge, ...] = eqx.field(static=True)
     observed: tuple[tuple[str, str], ...] = eqx.field(static=True)  # the name and unit of each observation
     steps: int = eqx.field(static=True)

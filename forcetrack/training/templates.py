@@ -36,7 +36,7 @@ targets:
 #   joint_velocity:
 #   action: {history: 3}
 
-# The loss has terms for the force, an open gap and the peak. Others are added by name.
+# The loss has terms for the force, an open gap, the approach and the peak. Others are added by name.
 # loss:
 #   force: {shape: square, weighting: even}
 #   smoothness: 0.1

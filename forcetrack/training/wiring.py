@@ -7,9 +7,11 @@ import numpy as np
 from forcetrack.controllers import Wiring, classical
 from forcetrack.sim import gauges
 from forcetrack.training import scales
+from forcetrack.training.schema.base import bounds
 from forcetrack.training.sensors import Sensor
 from forcetrack.training.setting import Entry, Setting
 
+_DAMPING = 0.5  # The share of a closing speed that one control step removes at first; near 2 it would ring.
 _LESSER = 1e-3  # The weight of an aim that is met only as far as a greater one allows.
 
 
@@ -76,3 +78,24 @@ def wire(setting: Setting, sensors: list[Sensor], entries: list[Entry]) -> Wirin
         classical.uses("pi"),
     )
     return Wiring(*maps)
+
+
+def first_law(setting: Setting, wiring: Wiring) -> np.ndarray:
+    """(actuator, observation) Where a network's linear path starts: feedforward, and a damped approach.
+
+    From zero, training would have to find its way through hard bounces, whose gradients say little.
+    """
+    config, sizes = setting.loaded.config, setting.sizes
+    lags = [
+        bounds(x.delay)[1] + (1 / (2 * np.pi * x.filter) if x.filter else 0)
+        for x in config.observations.values()
+    ]
+    lag = max(lags) + max((bounds(x.delay or 0)[1] for x in config.actuators.values()), default=0)
+    damping = _DAMPING * sizes.time / (setting.period + 2 * lag)
+    braked = 2 * np.sqrt(np.maximum(setting.statics.gaps, 0) / np.maximum(sizes.braking, 1e-9))
+    approach = np.maximum(
+        np.minimum(braked, config.episode.seconds / 12), 4 * sizes.time / damping + sizes.time
+    )
+    _, target, _, _, gap, _, speed = np.asarray(wiring.contact)
+    force = target + damping * (speed + (sizes.time / approach)[:, None] * gap)
+    return np.asarray(wiring.press) @ (force * gauges.which(setting.gauges, *gauges.FORCES)[:, None])

@@ -136,7 +136,7 @@ def test_help_and_config_errors_need_no_jax():
         ("observations=[phase]", "has no period"),
         ("loss.impulse=1", "no target has the measure impulse"),
         ("loss.pose={joint: ball}", "must be a hinge or a slide"),
-        ("loss={force: 0, gap: 0, peak: 0}", "every term has a weight of zero"),
+        ("loss={force: 0, gap: 0, approach: 0, peak: 0}", "every term has a weight of zero"),
         ("controller={kind: pi, width: 8}", "the kind pi has no use for this key"),
         ("train.window=8", "the method bptt has no use for this key, which is for shac"),
         ("train.seconds=5", "more than the episode's 2"),

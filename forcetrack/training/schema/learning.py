@@ -28,7 +28,9 @@ OBSERVATIONS = {
     "time": "",
 }
 TERMS = {
-    **dict.fromkeys(("force", "gap", "impulse", "force_rate", "slip", "effort", "smoothness"), "of?"),
+    **dict.fromkeys(
+        ("force", "gap", "approach", "impulse", "force_rate", "slip", "effort", "smoothness"), "of?"
+    ),
     "peak": "of? ratio?",
     **dict.fromkeys(("pose", "velocity"), "joint? body? axes? goal?"),
 }

@@ -1,5 +1,7 @@
 """The whole task file."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -23,7 +25,7 @@ from forcetrack.training.schema.learning import Controller, Observation, Term, T
 from forcetrack.training.schema.physics import Physics
 from forcetrack.training.schema.signals import AnySignal, Signal, SixAxes, Target
 
-DEFAULT_WEIGHTS = {"force": 1.0, "gap": 0.5, "peak": 0.3, "impulse": 1.0}
+DEFAULT_WEIGHTS = {"force": 1.0, "gap": 0.5, "approach": 0.05, "peak": 0.03, "impulse": 1.0}
 
 
 class Start(Section):
@@ -46,18 +48,18 @@ class Episode(Section):
     start: Start | None = key(None, "")
 
 
-def named(sections: Any) -> Any:
-    """A section's kind is its name unless it says otherwise, and a bare number is a weight."""
+def named(sections: Any, blank: Any = MappingProxyType({})) -> Any:
+    """A section's kind is its name unless it says otherwise, a bare number is a weight, and nothing is `blank`."""
 
     def complete(name: Any, section: Any) -> Any:
         section = (
-            {} if section is None else {"weight": section} if isinstance(section, int | float) else section
+            {"weight": section} if isinstance(section, int | float) else blank if section is None else section
         )
-        lacks = isinstance(section, dict) and "kind" not in map(str.lower, map(str, section))
+        lacks = isinstance(section, Mapping) and "kind" not in map(str.lower, map(str, section))
         return {"kind": name, **section} if lacks else section
 
     if isinstance(sections, list) and all(isinstance(name, str) for name in sections):
-        sections = dict.fromkeys(sections)
+        sections = {name: {} for name in sections}
     return (
         {name: complete(name, x) for name, x in sections.items()} if isinstance(sections, dict) else sections
     )
@@ -81,7 +83,7 @@ class Config(Physics, Job):
     observations: Annotated[dict[str, Observation], Field(min_length=1), BeforeValidator(named)] | None = key(
         None, "What the controller sees, by name and in order. By default exact gaps, errors and joints"
     )
-    loss: Annotated[dict[str, Term], BeforeValidator(named)] = key(
+    loss: Annotated[dict[str, Term], BeforeValidator(lambda terms: named(terms, None))] = key(
         {},
         "Terms by name. Those of "
         + ", ".join(f"{k} {x:g}" for k, x in DEFAULT_WEIGHTS.items())
@@ -124,6 +126,7 @@ class Config(Physics, Job):
         fits = {
             "force": measures != {"impulse"},
             "gap": follows,
+            "approach": "normal" in measures,
             "peak": bool(measures & {"normal", "ceiling"}),
             "impulse": hits,
         }

@@ -1,0 +1,132 @@
+"""The problem that one pass poses, and what its solution means."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from forcetrack.sim import actuation, contact, dynamics, kinematics, laws, rows, solver, spatial
+from forcetrack.sim.impacts import Approach
+from forcetrack.sim.kernel import Bins
+from forcetrack.sim.parameters import Parameters
+from forcetrack.sim.snapshot import Scene
+from forcetrack.sim.solver import Problem, Solution
+from forcetrack.sim.spatial import dot, select
+from forcetrack.sim.state import PairForces
+from forcetrack.sim.topology import Topology
+
+
+class Given(NamedTuple):
+    parameters: Parameters
+    q: Array
+    qd: Array
+    qdd: Array
+    activation: Array
+    mocap: Array
+    warm_start: Array
+    remainder: Array
+    steps: Array
+    act: Array
+    mocap_goal: Array
+    push: Array | None
+
+
+def unknowns(topology: Topology, dtype: Any) -> Solution:
+    """The shapes of a solution."""
+    points = len(topology.pairs.point_pair), 6 if topology.pairs.spin else 3
+    shapes = (topology.nv,), (rows.count(topology)[0],), points
+    return Solution(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))  # ty: ignore
+
+
+def pose(
+    topology: Topology,
+    given: Given,
+    scene: Scene,
+    motion: rows.Motion,
+    inputs: Array,
+    watched: Approach | None,
+    loaded: Array,
+) -> Problem:
+    """The equations of a pass."""
+    parameters, poses, (q, qd, _, clock) = given.parameters, scene.poses, motion
+    inertias = dynamics.inertias(parameters, poses)
+    mass = dynamics.mass_matrix(topology, parameters, poses, inertias)
+    # The velocity in the middle of the pass, foreseen from the last step, makes this second order.
+    bias = dynamics.bias_forces(topology, parameters, poses, inertias, qd + clock.length / 2 * given.qdd)
+
+    drive = actuation.drive(topology, parameters, poses, q, qd, inputs)
+    is_motor = ~np.isin(np.arange(topology.nu), topology.actuators.servo)
+    motors = jnp.where(is_motor, spatial.clamp(drive.force, *parameters.actuator_force_range.T), 0.0)
+    stretch = kinematics.displacement(topology.joints, q, topology.joints.spring_rest)
+    is_passive, damping = np.isin(np.arange(topology.nv), topology.joints.passive), parameters.dof_damping
+    stiffness = jnp.where(is_passive, parameters.dof_stiffness, 0.0)
+    force = motors @ drive.moment - bias - stiffness * stretch - damping * qd
+    if given.push is not None:
+        force += dynamics.pushed(topology, parameters, poses, given.push)
+    impulse, slope = laws.spring(force, stiffness, damping, qd, jnp.diagonal(mass), clock)
+    mass += jnp.diag(slope)
+
+    motion = motion._replace(diagonal=lax.stop_gradient(jnp.diagonal(mass)))
+    scalars = rows.build(topology, parameters, poses, scene.scripted, drive, motion)
+    if scene.contacts is None or watched is None:
+        return Problem(mass, impulse, qd, poses.axes, scalars, None, jnp.zeros(0, bool), clock.length)
+
+    pairs, parts = topology.pairs, unknowns(topology, q.dtype).points.shape[1]
+    bodies = solver.point_bodies(topology)
+    mobility = lax.stop_gradient(dynamics.mobilities(topology, poses, motion.diagonal))
+    material = contact.Material(
+        parameters.pair_friction,
+        parameters.pair_restitution,
+        parameters.pair_stiffness,
+        parameters.pair_damping,
+        jnp.full_like(parameters.pair_damping, parameters.body_mass.sum()),
+    )
+    material = jax.tree.map(lambda x: select(x, pairs.point_pair), material)
+    items = scene.contacts, material, select(scene.twists, bodies), select(mobility, bodies), loaded
+    near = scene.contacts.near
+    (points,) = solver.over_points(
+        topology, lambda _, item, clock: [contact.prepare(*item, clock, parts)], near, items, clock, [None]
+    )
+    return Problem(mass, impulse, qd, poses.axes, scalars, points, near & ~watched.open, clock.length)
+
+
+class Outcome(NamedTuple):
+    impulse: Array  # of all constraints, on the joints
+    pairs: PairForces  # as impulses
+    change: Array  # [m/s] of each point's normal speed
+    work: Array  # [J] the points' impulses times their velocities before
+
+
+def outcome(topology: Topology, scene: Scene, problem: Problem, solution: Solution) -> Outcome:
+    constraints = rows.count(topology)[1]
+    impulse = solution.rows[:constraints] @ problem.rows.jacobian[:constraints]
+    if scene.contacts is None:
+        vectors, scalars = jnp.zeros((0, 3), impulse.dtype), jnp.zeros(0, impulse.dtype)
+        return Outcome(impulse, PairForces(vectors, vectors, scalars, vectors), scalars, scalars.sum())
+
+    def one(near: Array, item: Any, _: Any) -> list[Any]:
+        point, impulse, twists, origin = item
+        impulse = spatial.with_value(contact.admissible(point, lax.stop_gradient(impulse)), impulse)
+        load = dot(point.normal, impulse[:3])
+        forces = PairForces(impulse[:3], load * point.normal, load, load * (origin + point.arms[1]))
+        change = jnp.where(near, dot(point.normal, contact.velocity(point.arms, twists)), 0.0)
+        wrenches = impulse @ contact.jacobians(point.arms, len(impulse))
+        return [forces, change, dot(impulse, point.velocity), *wrenches]
+
+    pair = topology.pairs.point_pair
+    origins = select(scene.poses.origin, solver.point_bodies(topology)[:, 1])
+    items = (
+        problem.points,
+        solution.points,
+        solver.point_twists(topology, problem.axes, solution.change),
+        origins,
+    )
+    bins = [Bins.of(pair, len(topology.pairs.geoms)), None, Bins.of(0 * pair, 1), *solver.body_bins(topology)]
+    pairs, change, work, first, second = solver.over_points(
+        topology, one, scene.contacts.near, items, (), bins
+    )
+    return Outcome(
+        impulse + kinematics.joint_forces(topology, problem.axes, first + second), pairs, change, work[0]
+    )
