@@ -3,6 +3,7 @@
 python -m benchmarks.interfaces
 """
 
+import functools
 import os
 import subprocess
 import sys
@@ -42,12 +43,38 @@ def seconds(*arguments: str, status: int = 0) -> str:
     return f"{time.perf_counter() - start:.2f} s"
 
 
+def with_a_run(folder: str) -> dict[str, str]:
+    """Each a second time, with the cache filled, but for the first `eval`."""
+    command, run = ("-m", "forcetrack"), f"{folder}/first"
+    jobs = {
+        "Importing JAX, MuJoCo and matplotlib, as a command must": ("-c", "import forcetrack.viz"),
+        "`eval`": (*command, "eval", run),
+        "`export` to ONNX": (*command, "export", run, "--out", f"{folder}/a.onnx"),
+        "`viz` of the run with its baseline, png": (*command, "viz", run, "--out", f"{folder}/a.png"),
+    }
+    found = {"`eval`, the first time, which tunes the baseline": seconds(*jobs["`eval`"])}
+    for label, length in (("10 s", 10), ("100,000 steps", 400)):
+        seconds(
+            *command,
+            "rollout",
+            "ball_hold",
+            f"episode.seconds={length}",
+            "--out",
+            record := f"{folder}/{length}.npz",
+        )
+        jobs |= {
+            f"`viz` of a record of {label}, {x}": (*command, "viz", record, "--out", f"{folder}/a.{x}")
+            for x in ("png", "html")
+        }
+    return found | {name: [seconds(*job) for _ in range(2)][1] for name, job in jobs.items()}
+
+
 def from_python() -> dict[str, str]:
     import numpy as np
 
     from benchmarks import method
     from forcetrack import sim, training
-    from forcetrack.training import runs, trainer
+    from forcetrack.training import runs, trainers
 
     found = {}
     for scene in ("ball", "humanoid"):
@@ -60,14 +87,15 @@ def from_python() -> dict[str, str]:
             return state
 
         found[f"`step` in a Python loop, {scene}"] = f"{method.best(loop) / 500 * 1e6:.0f} µs"
-    task = training.load_task("ball_hold")
-    learner, numbers = (
-        runs.untrained(task, training.load_config("ball_hold").config),
-        tuple(map(np.array, (0, 0, 0.01))),
-    )
     for worlds in (16, 256):
-        update = method.best(lambda worlds=worlds: trainer.update(task, learner, numbers, worlds))
-        found[f"One update of ball_hold, {worlds} worlds of 1,000 steps"] = f"{update * 1e3:.0f} ms"
+        run = runs.untrained(training.load_config("ball_hold", [f"train.worlds={worlds}"]))
+        rest = trainers.plan_of(run.config.train), trainers.numbers_of(run.config, 0)
+        update = functools.partial(
+            trainers.update, run.task, trainers.begin(run.task, run.controller, *rest), *rest
+        )
+        found[f"One update of ball_hold, {worlds} worlds of 1,000 steps"] = (
+            f"{method.best(update) * 1e3:.0f} ms"
+        )
     return found
 
 
@@ -88,6 +116,7 @@ if __name__ == "__main__":
                 "--out",
                 f"{folder}/second",
             ),
+            **with_a_run(folder),
             **from_python(),
         }
     print("| Job | Time |\n|---|---|", *(f"| {job} | {value} |" for job, value in found.items()), sep="\n")

@@ -18,7 +18,7 @@ from forcetrack.training import evaluation
 from forcetrack.training.config import shipped
 
 EPISODES = 64
-G = 9.81
+G, DROP, STROKE = 9.81, 0.5, 0.25
 
 
 def job(name: str, run: training.Run, baseline: bool) -> dict[str, float]:
@@ -45,7 +45,9 @@ def job(name: str, run: training.Run, baseline: bool) -> dict[str, float]:
             # A hop is a stance that is followed by a flight in which the ground carries nothing.
             "fewest hops": _hops(force[..., 0], targets[..., 0]).min(),
         },
-        "soft_landing": lambda: {"peak over the bound [%]": 100 * (peak / targets.max() - 1)},
+        "soft_landing": lambda: {
+            "peak over the bound [%]": 100 * (peak / (weight * (1 + DROP / STROKE)) - 1)
+        },
         "paddle_juggle": lambda: {
             "impulse error [%]": 100 * abs(error / targets).max(),
             "fewest bounces": counts.sum(1).min(),

@@ -30,4 +30,4 @@ loss:
   height: {kind: pose, body: torso, axes: z, scale: 0.1, shape: square}
 episode: {seconds: 4, control_rate: 100, start: {position: {torso: [0, 0, -0.0015, 0, 0, 0]}}}
 controller: {kind: residual}
-train: {updates: 800, worlds: 32, seconds: 2, learning_rate: 0.01}
+train: {updates: 500, worlds: 32, learning_rate: 0.01}

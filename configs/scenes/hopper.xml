@@ -10,8 +10,8 @@
       <geom type="box" size="0.12 0.09 0.07" mass="9.7" rgba="0.35 0.55 0.75 1"/>
       <geom type="capsule" size="0.03" fromto="0 0 0.1 0 0 -0.15" mass="0"/>
       <body name="leg" pos="0 0 -0.51">
-        <!-- Positive is longer. From 0 the leg has a stroke of 0.25 m. -->
-        <joint name="leg" type="slide" axis="0 0 -1" range="-0.25 0.1" damping="5"/>
+        <!-- At 0 the leg is at full length, and has a stroke of 0.25 m. -->
+        <joint name="leg" type="slide" axis="0 0 -1" range="-0.25 0" damping="5"/>
         <geom type="capsule" size="0.015" fromto="0 0 0 0 0 0.45" mass="0.2"/>
         <geom name="foot" size="0.04" mass="0.1" contype="1" rgba="0.9 0.45 0.15 1"/>
       </body>

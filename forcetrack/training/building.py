@@ -172,5 +172,5 @@ def _delay_depth(setting: Setting) -> int:
     deepest = 0
     for name, actuator in setting.loaded.config.actuators.items():
         with setting.loaded.origin.at("actuators", name, "delay"):
-            deepest = max(deepest, delays.depth(actuator.delay or 0.0, setting.period))
+            deepest = max(deepest, delays.depth(setting, actuator.delay or 0.0))
     return deepest

@@ -10,17 +10,19 @@ from jaxtyping import Float
 
 from forcetrack.errors import UserError
 from forcetrack.training.schema.base import bounds
+from forcetrack.training.setting import Setting
 
 MOST_STEPS = 2048
 
 
-def depth(delay: Any, period: float, history: int = 0) -> int:
+def depth(setting: Setting, delay: Any, history: int = 0) -> int:
     """How many past values must be kept for a delay, or a spread of them, and some steps of history."""
-    steps = math.ceil(bounds(delay)[1] / period - 1e-6) + history
+    longest, seconds = bounds(delay)[1], setting.loaded.config.episode.seconds
+    if longest >= seconds:
+        raise UserError(f"a delay is in seconds, and {longest:g} outlasts the episode's {seconds:g}")
+    steps = math.ceil(longest / setting.period - 1e-6) + history
     if steps > MOST_STEPS:
-        raise UserError(
-            f"this looks {steps} control steps back, and the limit is {MOST_STEPS}; a delay is in seconds"
-        )
+        raise UserError(f"this looks {steps} control steps back, and the limit is {MOST_STEPS}")
     return steps
 
 

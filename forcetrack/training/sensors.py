@@ -105,7 +105,7 @@ def build(setting: Setting, name: str, wanted: Observation) -> tuple[Sensor, lis
     settings["zero"] = np.array([entry.offset * (wanted.kind == "goal_error") for entry in entries])
     settings["cap"] = np.array([entry.scale for entry in entries])
     sensor = Sensor(
-        settings, wanted.kind, size, picks, probes, ages, delays.depth(wanted.delay, setting.period, ages[-1])
+        settings, wanted.kind, size, picks, probes, ages, delays.depth(setting, wanted.delay, ages[-1])
     )
     return sensor, [
         entry._replace(

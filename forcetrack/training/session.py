@@ -47,6 +47,8 @@ def train(
     then returned; elsewhere the interrupt passes on. Under `jax.distributed` every process calls this, and
     the first writes the folder.
     """
+    if isinstance(config, Loaded) and (overrides or controller):
+        raise RunError("overrides and a controller need the name of a task, not one that is loaded already")
     overrides = [*overrides, *(["controller={kind: custom}"] if controller else [])]
     loaded, folder = (config if isinstance(config, Loaded) else load_config(config, overrides)), Path(out)
     in_notebook, writes = _in_notebook(), jax.process_index() == 0
@@ -82,10 +84,8 @@ class _Session:
     def __init__(self, loaded: Loaded, folder: Path, design: designs.Design | None, writes: bool) -> None:
         self.loaded, self.folder, self.writes = loaded, folder, writes
         self.whole = build_task(loaded)
-        self.task, self.plan = (
-            self.whole.first(loaded.config.train.seconds),
-            trainers.plan_of(loaded.config.train),
-        )
+        self.task = self.whole.first(loaded.config.train.seconds)
+        self.plan = trainers.plan_of(loaded.config.train)
         self.first = designs.untrained(self.whole, loaded, design=design)
         steps = min(self.plan.window, self.task.steps) if self.plan.method == "shac" else self.task.steps
         with loaded.origin.at("train", "worlds"):
@@ -102,13 +102,10 @@ class _Session:
         self.baseline = known
         goes_on, kinds, controller = resume and last.exists(), designs.classical_kinds(settings), self.first
         if kinds and settings.gains is None and not goes_on:
-            tuned = (
-                known
-                if known and kinds == CLASSICAL
-                else baseline.tune(self.whole, self.loaded.config.train.seconds, kinds)
-            )
+            is_baseline, seconds = kinds == CLASSICAL, self.loaded.config.train.seconds
+            tuned = (is_baseline and known) or baseline.tune(self.whole, seconds, kinds)
             controller = designs.untrained(self.whole, self.loaded, tuned)
-            self.baseline = tuned if kinds == CLASSICAL else known
+            self.baseline = tuned if is_baseline else known
         learner = trainers.begin(self.task, controller, self.plan, trainers.numbers_of(self.loaded.config, 0))
         state: dict[str, Any] = learner._asdict() | {"best_loss": np.array(np.inf)}
         done = 0
@@ -119,39 +116,37 @@ class _Session:
         self.now = _Progress(_on_host(Learner(**state)), done, best_loss, None)
 
     def updates(self) -> Generator[dict[str, float]]:
-        config, saved = self.loaded.config, -np.inf
+        saved = -np.inf
         with self._tensorboard() as log:
-            for index in range(self.now.updates, config.train.updates):
-                now, numbers = self.now, trainers.numbers_of(config, index)
-                learner, found, failed = _on_host(trainers.update(self.task, now.learner, self.plan, numbers))
-                metrics = {"update": index + 1, **{name: float(x) for name, x in found.items()}}
-                if metrics["dropped_worlds"] and self.writes and not (self.folder / folders.FAILURE).exists():
-                    self._create()
-                    trainers.replay(self.task, now.learner, self.plan, numbers, failed).save(
-                        self.folder / folders.FAILURE
-                    )
-                self._require_progress(metrics)
-                loss = self._validate(learner, index + 1)
-                metrics["validation_loss"] = self.history[-1]["validation_loss"] if loss is None else loss
-                better = (
-                    {"best_loss": loss, "best": (learner.controller, index + 1)}
-                    if loss is not None and loss < now.best_loss
-                    else {}
-                )
-                self.history.append(metrics)
-                self.now = now._replace(learner=learner, updates=index + 1, **better)
+            while self.now.updates < self.loaded.config.train.updates:
+                self._update()
                 if time.monotonic() - saved > SAVE_INTERVAL:
                     self.save()
                     saved = time.monotonic()
-                log(metrics)
-                yield metrics
+                log(self.history[-1])
+                yield self.history[-1]
+
+    def _update(self) -> None:
+        now, done, failure = self.now, self.now.updates + 1, self.folder / folders.FAILURE
+        arguments = self.task, now.learner, self.plan, trainers.numbers_of(self.loaded.config, now.updates)
+        learner, found, failed = _on_host(trainers.update(*arguments))
+        metrics = {"update": done, **{name: float(x) for name, x in found.items()}}
+        if metrics["dropped_worlds"] and self.writes and not failure.exists():
+            self._create()
+            trainers.replay(*arguments, failed).save(failure)
+        self._require_progress(metrics)
+        loss = self._validate(learner, done)
+        if loss is not None and loss < now.best_loss:
+            now = now._replace(best_loss=loss, best=(learner.controller, done))
+        self.history.append(
+            metrics | {"validation_loss": self.history[-1]["validation_loss"] if loss is None else loss}
+        )
+        self.now = now._replace(learner=learner, updates=done)
 
     def _validate(self, learner: Learner, done: int) -> float | None:
         """The loss on the same whole episodes each time, if it is due."""
-        total, known = (
-            self.loaded.config.train.updates,
-            self.history and "validation_loss" in self.history[-1],
-        )
+        total = self.loaded.config.train.updates
+        known = self.history and "validation_loss" in self.history[-1]
         if known and done < total and done % max(total // VALIDATIONS, 10):
             return None
         losses = episodes.run(self.whole, learner.controller, range(episodes.BATCH), VALIDATION)[1]["loss"]

@@ -74,7 +74,7 @@ def wire(setting: Setting, sensors: list[Sensor], entries: list[Entry]) -> Wirin
         np.stack(forces + lengths) / sizes.force[:, None],
         -np.stack([holding @ error for holding in (posture, joints) for error in errors]),
         _solve(leverage, free @ drive),
-        sizes.nominal / sizes.force,
+        sizes.nominal / sizes.force + hits[:, 0],
         classical.uses("pi"),
     )
     return Wiring(*maps)

@@ -15,6 +15,9 @@ MOST_ARROWS = 32
 VIEW = np.array([0.35, -0.9, 0.3]) / np.linalg.norm([0.35, -0.9, 0.3])  # from the scene to the camera
 ARROW_COLOUR = (214, 39, 40)
 _ARROW = 0.9  # The length of a large force, in radii of the scene.
+_UNSET, _PLAIN = np.array(
+    [[0.5, 0.5, 0.5, 1], [0.45, 0.62, 0.8, 1]]
+)  # MuJoCo's colour for a geom with none, and ours
 _HIDDEN_GROUP = 3  # From this group on, MuJoCo's viewer hides geoms.
 
 
@@ -62,9 +65,7 @@ def _mesh(model: Any, geom: int, size: np.ndarray) -> tuple[np.ndarray, np.ndarr
     elif shape == Shape.CYLINDER:
         mesh = made.cylinder(size[0], 2 * size[1], 24)
     else:
-        mesh = (
-            made.box(2 * size) if shape == Shape.BOX else made.icosphere(3 if shape == Shape.ELLIPSOID else 2)
-        )
+        mesh = made.box(2 * size) if shape == Shape.BOX else made.icosphere(3)
     return np.asarray(mesh.vertices) * {Shape.SPHERE: size[0], Shape.ELLIPSOID: size}.get(
         shape, 1
     ), np.asarray(mesh.faces)
@@ -86,7 +87,7 @@ def _solids(trace: Trace, planes: bool, reach: float = 0.0) -> list[Solid]:
         zip(model.geom_bodyid, trace.record.parameters.geom_size, strict=True)
     ):
         own, material = model.geom_rgba[geom], model.geom_matid[geom]
-        colour = model.mat_rgba[material] if material >= 0 and np.allclose(own, [0.5, 0.5, 0.5, 1]) else own
+        colour = model.mat_rgba[material] if material >= 0 and np.allclose(own, _UNSET) else own
         hidden = (
             colour[3] == 0
             or model.geom_group[model.geom_bodyid == body].min() < _HIDDEN_GROUP <= model.geom_group[geom]
@@ -95,6 +96,7 @@ def _solids(trace: Trace, planes: bool, reach: float = 0.0) -> list[Solid]:
             vertices, faces = _mesh(model, geom, np.full(3, reach) if planes else size)
             vertices = vertices @ turned(model.geom_quat[geom]).T + model.geom_pos[geom]
             colour = np.array([0.88, 0.88, 0.88, 1]) if planes and np.ptp(colour[:3]) == 0 else colour
+            colour = _PLAIN if np.allclose(colour, _UNSET) else colour
             solids.append(Solid(int(body), vertices, faces, colour, Shape(model.geom_type[geom])))
     return solids
 
@@ -167,7 +169,10 @@ def stage(traces: Sequence[Trace], interval: float) -> Stage:
     size = np.median((high - low).max(1))
     travels = (high.max(0) - low.min(0) > [5 * size, 5 * size, 20 * size])[None]
     middle = np.where(travels, (low + high) / 2, (low.min(0) + high.max(0)) / 2)
-    radius = 1.25 * float(np.maximum(high - middle, middle - low).max())
+    reach = float(np.maximum(high - middle, middle - low).max())
+    radius = reach * (
+        1.25 if len(lows) > 1 or reach > size else 1.8
+    )  # A lone, still body needs room about it.
     sizes = np.linalg.norm(first.forces, axis=-1).max(1, initial=0)
     large = min(sizes.max(), 2 * np.quantile(sizes[sizes > 0], 0.9)) if sizes.any() else 1.0
     planes = _solids(traces[0], True, abs(middle[:, :2]).max() + 2 * radius)

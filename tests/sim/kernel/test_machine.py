@@ -11,9 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from forcetrack.sim import kernel
 from forcetrack.sim.kernel import cache, cpu, ffi, gpu, native
+from forcetrack.sim.kernel.call import call
 from forcetrack.sim.kernel.emit import Target
 from forcetrack.sim.kernel.lower import lower
 from forcetrack.sim.kernel.program import Program, Spec
@@ -43,6 +46,13 @@ def test_it_compiles_for_arm_and_for_nvidia():
     arm = native.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
     code = native.assemble(cpu.module(lower(program, Target(arm.vector_bytes))), arm)
     assert (code[:4], code[18]) == (b"\x7fELF", 183)  # the machine number of AArch64
+
+
+ROW = Spec((3,), np.dtype("float32"))
+SUM = Program(lambda x, y: [x + 2 * y], (ROW, ROW), (ROW,))
+SHAPES = st.sampled_from(
+    [(3,), (3,), (17, 3), (17, 3), (1, 3), (0, 3), (), (2,), (4,), (17, 2), (17, 3, 1), (3, 17)]
+)
 
 
 def fenced(values):
@@ -79,6 +89,22 @@ def test_no_read_or_write_leaves_its_buffer(size):
         frame[ffi.OFFSETS["CallFrame.rets.rets"] // 8] = pointers[2:].ctypes.data
         assert handler(frame.ctypes.data) is None
         np.testing.assert_array_equal(arrays[2], arrays[0] + 2 * arrays[1])
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(
+        st.tuples(SHAPES, st.sampled_from(["float32"] * 4 + ["int32", "float16"])), min_size=2, max_size=2
+    )
+)
+def test_operands_of_any_shape_and_type_give_the_right_result_or_never_reach_the_kernel(operands):
+    x, y = (np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype) for shape, dtype in operands)
+    shapes = {array.shape for array in (x, y)} - {(3,)}
+    if x.dtype == y.dtype == "float32" and len(shapes) < 2 and all(shape[1:] == (3,) for shape in shapes):
+        np.testing.assert_array_equal(call(SUM, [x, y])[0], x + 2 * y)
+    else:
+        with pytest.raises(TypeError, match="a kernel takes"):
+            call(SUM, [x, y])
 
 
 def test_an_empty_batch():
