@@ -84,7 +84,7 @@ class Experiment(Physics, Job):
         ..., "By name"
     )
     actions: dict[str, Column] = key({}, "By actuator: its column. A sample's action holds until the next")
-    search: Search = key(Search.model_construct(), "")
+    search: Search = key(Search(), "")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -64,4 +64,4 @@ class Physics(Section):
     geoms: dict[str, Geom] = key({}, "By name")
     joints: dict[str, Joint] = key({}, "By name")
     actuators: dict[str, Actuator] = key({}, "By name")
-    options: Options = key(Options.model_construct(), "Of the whole scene")
+    options: Options = key(Options(), "Of the whole scene")

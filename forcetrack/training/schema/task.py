@@ -89,9 +89,9 @@ class Config(Physics, Job):
         + ", ".join(f"{k} {x:g}" for k, x in DEFAULT_WEIGHTS.items())
         + " that fit are added",
     )
-    episode: Episode = key(Episode.model_construct(), "")
-    controller: Controller = key(Controller.model_construct(), "")
-    train: Train = key(Train.model_construct(), "")
+    episode: Episode = key(Episode(), "")
+    controller: Controller = key(Controller(), "")
+    train: Train = key(Train(), "")
     seed: Whole = key(0, "Of the first weights and the training episodes", ge=0, lt=2**31)
 
     @model_validator(mode="after")
