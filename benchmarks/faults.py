@@ -40,6 +40,9 @@ def changed(path: Path) -> int:
 
 if __name__ == "__main__":
     random.seed(0)
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A background job would pass on that it ignores it.
     with tempfile.TemporaryDirectory() as name:
         whole, parts, reached = Path(name, "whole"), Path(name, "parts"), []
         twins = [start(whole), start(whole)]

@@ -112,6 +112,13 @@ class Term(eqx.Module):
                 return jnp.where(abs(take(stretch.targets, picks)) > self.level, apart, 0.0)
 
 
+def _gap_scales(setting: Setting) -> np.ndarray:
+    """[m] No more than the smaller geom's radius, or a light finger could hover far off at no cost."""
+    radii = setting.system.source.model.geom_rbound[setting.system.topology.pairs.geoms]
+    radii = np.where(radii > 0, radii, np.inf).min(1)
+    return np.minimum(setting.sizes.gap, [radii[setting.pairs(gauge)].min() for gauge in setting.gauges])
+
+
 def _landing_speeds(setting: Setting) -> np.ndarray:
     """[m/s] The speed at which each contact's impact alone would reach its largest target."""
     system, mass = setting.system, setting.sizes.mass
@@ -138,7 +145,7 @@ def build(setting: Setting, term: schema.Term) -> Term:
         picks = setting.pick(term.of, *_MEASURES.get(kind, ()))
         force, others = (
             sizes.force,
-            {"gap": sizes.gap, "slip": sizes.speed, "approach": _landing_speeds(setting)},
+            {"gap": _gap_scales(setting), "slip": sizes.speed, "approach": _landing_speeds(setting)},
         )
         scale = (others | {"impulse": force * sizes.time, "force_rate": force / sizes.time}).get(kind, force)[
             list(picks)

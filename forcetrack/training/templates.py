@@ -42,8 +42,9 @@ targets:
 #   smoothness: 0.1
 
 episode: {seconds: 2}
-controller: {kind: mlp}  # or gru, sequence, pi, impedance, admittance, residual, custom
-train: {updates: 300, worlds: 16, learning_rate: 0.03}
+# With late or noisy sensors, try residual. There are also gru, sequence, pi, impedance, admittance and custom.
+controller: {kind: mlp}
+train: {updates: 300, worlds: 16, learning_rate: 0.02, warmup: 20}
 seed: 0
 """)
 
