@@ -13,12 +13,13 @@ import numpy as np
 from forcetrack import controllers
 from forcetrack.controllers import classical
 from forcetrack.errors import UserError, choices
-from forcetrack.training import baseline, schema
+from forcetrack.training import baseline, limits, schema
 from forcetrack.training.baseline import Tuned
 from forcetrack.training.config import Loaded
 from forcetrack.training.schema.learning import CLASSICAL
 from forcetrack.training.task import Task
 
+_COPIES = 8  # of its weights, which even one world of training holds
 Design = Callable[[int, int, jax.Array], Any]  # (inputs, outputs, key) -> an Equinox module
 
 
@@ -50,6 +51,8 @@ def untrained(
     if settings.kind == "custom":
         with loaded.origin.at("controller", *["module"][: bool(settings.module)]):
             return _custom(task, design or _imported(loaded), seed)
+    with loaded.origin.at("controller"):
+        limits.require_room(_COPIES * 4 * settings.width**2 * settings.depth, "make it narrower or shallower")
     with loaded.origin.at("controller", "gains"):
         base = baseline.network(task, tuned or given_gains(settings)) if classical_kinds(settings) else None
     if settings.kind in CLASSICAL:

@@ -196,7 +196,7 @@ def _result(
     }
     for name in (name for name in units if loaded.config.measured[name].kind == "rotation"):
         predicted[name] *= np.sign(np.sum(predicted[name] * data.measured[name], 2, keepdims=True))
-        units[name] = "quaternion"
+        units[name] = "w, x, y, z"
     lengths = data.present.sum(1).astype(int)
     shown = [
         Shown(
