@@ -39,7 +39,8 @@ def main() -> None:
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     handler.addFilter(_Once())
     logging.getLogger("forcetrack").addHandler(handler)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Every write is atomic, and training saves first.
     try:
         app(prog_name="forcetrack")
     except (UserError, OSError) as error:

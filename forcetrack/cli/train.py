@@ -43,11 +43,7 @@ def train(
             jax.distributed.initialize(coordinator, processes, process, coordinator_bind_address=coordinator)
         except ValueError as error:
             raise typer.BadParameter(f"{error} Give --processes and --process.") from None
-    try:
-        run = training.train(loaded, out, resume=resume, progress=True)
-    except KeyboardInterrupt:
-        typer.echo("Stopped. Add --resume to the same command to go on.", err=True)
-        raise
+    run = training.train(loaded, out, resume=resume, progress=True)
     if jax.process_index():
         return
     records, errors = run.evaluate()

@@ -54,7 +54,7 @@ def _changes(first: Array, rows: Array) -> Array:
 class Term(eqx.Module):
     weight: Array
     scale: Float[Array, "1 entry"]
-    level: Float[Array, "1 entry"]  # what an error is measured from
+    level: Float[Array, "1 entry"]  # what an error is measured from; a peak's ratio, an approach's braking
     kind: str = eqx.field(static=True)
     shape: str = eqx.field(static=True)
     rising: bool = eqx.field(static=True)
@@ -143,15 +143,15 @@ def build(setting: Setting, term: schema.Term) -> Term:
         scale, level = sizes.action[list(picks)], sizes.centre[list(picks)] * servos
     else:
         picks = setting.pick(term.of, *_MEASURES.get(kind, ()))
-        force, others = (
-            sizes.force,
-            {"gap": _gap_scales(setting), "slip": sizes.speed, "approach": _landing_speeds(setting)},
-        )
-        scale = (others | {"impulse": force * sizes.time, "force_rate": force / sizes.time}).get(kind, force)[
-            list(picks)
-        ]
-        level = {"peak": term.ratio, "approach": sizes.braking[list(picks)]}.get(
-            kind, _ASKED * force[list(picks)]
-        )
+        force = sizes.force
+        scales = {
+            "gap": _gap_scales(setting),
+            "approach": _landing_speeds(setting),
+            "slip": sizes.speed,
+            "impulse": force * sizes.time,
+            "force_rate": force / sizes.time,
+        }
+        levels = {"peak": np.full(len(force), term.ratio), "approach": sizes.braking}
+        scale, level = scales.get(kind, force)[list(picks)], levels.get(kind, _ASKED * force)[list(picks)]
     arrays: Any = [np.full((1, len(scale)), x) for x in (term.scale or scale, level)]
     return Term(np.array(term.weight), *arrays, kind, term.shape, term.weighting == "rising", picks, probe)  # ty: ignore

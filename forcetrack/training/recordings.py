@@ -1,35 +1,21 @@
 """Tables of measurements, as instruments and spreadsheets save them. Imports no JAX."""
 
-import collections
-import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 
 from forcetrack import files
-from forcetrack.errors import UserError, choices
-from forcetrack.training import units
+from forcetrack.errors import choices
+from forcetrack.training import delimited, units
+from forcetrack.training.delimited import MOST_ROWS, RecordingError
 
 MOST_BYTES = 500 * 10**6
-MOST_ROWS = 5 * 10**6
 _GAP = 10  # A step in time of this many times the usual is a hole in the recording.
-_NUMBER = re.compile(r"[-+−]?(\d[\d.,'’ \u00a0\u202f]*|[.,]\d+)([eE][-+]?\d+)?")  # noqa: RUF001
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
 _WITH_UNIT = re.compile(r"(.*?)\s*[\[(]\s*([^\[\]()]*?)\s*[\])]|(.+?)(?:\s+/\s+|\s+in\s+|_)(\w+)")
-_RATE = re.compile(
-    r"(?:sampl\w*[ _]?(?:rate|freq\w*)|data ?rate)\W*(?:hz\W*)?(\d+(?:[.,]\d+)?)(?![\d.,]*\d)\s*(k?)", re.I
-)
-_MISSING = re.compile(r"nan|n/?a|#N/A|#[A-Z/0]+[!?]", re.I)  # as programs and spreadsheets write it
-_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")
-_TIME_NAMES = ("time", "t", "times", "timestamp", "seconds")
-
-
-class RecordingError(UserError):
-    """A table cannot be read, or does not have what was asked of it."""
+_TIME_NAMES = ("time", "t", "times", "seconds")
 
 
 def _plain(name: str) -> str:
@@ -41,9 +27,9 @@ def _split_unit(heading: str) -> tuple[str, str]:
     found = _WITH_UNIT.fullmatch(heading.strip())
     if found and found[2] is not None:
         return found[1], found[2]
-    return (
-        (found[3], found[4]) if found and units.lookup(found[4]) and not found[4].isdigit() else (heading, "")
-    )
+    if found and units.lookup(found[4]) and found[4].lower() not in ("1", "min", "in"):  # as in force_min
+        return found[3], found[4]
+    return heading, ""
 
 
 @dataclass(frozen=True)
@@ -121,11 +107,11 @@ class Table:
         values = (
             np.array(cells, float)
             if isinstance(cells, np.ndarray)
-            else np.array([_number(x, self.decimal) for x in cells])
+            else np.array([delimited.number(x, self.decimal) for x in cells])
         )
         for row in np.flatnonzero(~np.isfinite(values))[:1]:
             cell = str(cells[row]).strip()
-            if not self.decimal and _GROUPED.fullmatch(cell):
+            if not self.decimal and delimited.GROUPED.fullmatch(cell):
                 raise self._error(
                     row, f"{cell!r} may have a decimal comma or a thousands separator; save it with neither"
                 )
@@ -165,11 +151,9 @@ class Table:
 def read(path: Path) -> Table:
     if path.stat().st_size > MOST_BYTES:
         raise RecordingError(f"{path}: a recording may have at most {MOST_BYTES // 10**6} MB")
-    return (
-        from_arrays(path, files.read_arrays(path))
-        if path.suffix.lower() in (".npy", ".npz")
-        else _from_text(path)
-    )
+    if path.suffix.lower() in (".npy", ".npz"):
+        return from_arrays(path, files.read_arrays(path))
+    return Table(path, *delimited.read(path))
 
 
 def from_arrays(path: Path, arrays: dict[str, np.ndarray]) -> Table:
@@ -195,124 +179,3 @@ def from_arrays(path: Path, arrays: dict[str, np.ndarray]) -> Table:
     return Table(
         path, [x[0] for x in columns], [x[1] for x in columns], np.arange(len(columns[0][1])) + 1, rate=rate
     )
-
-
-def _number(cell: str, decimal: str) -> float:
-    if decimal != "," and "_" not in cell:
-        try:
-            return float(cell)
-        except ValueError:
-            pass
-    whole, *rest = re.sub("['’ \u00a0\u202f]", "", cell.strip().replace("−", "-")).split(decimal or ".")  # noqa: RUF001
-    whole = re.sub("[.,]", "", whole) if decimal and _GROUPED.fullmatch(whole) else whole
-    try:
-        return float(".".join([whole, *rest])) if "." not in whole and "_" not in cell else np.nan
-    except ValueError:
-        return np.nan
-
-
-def _cells(lines: list[str], separator: str) -> list[list[str]]:
-    if separator == " ":  # A unit in brackets belongs to the word before it.
-        return [re.split(r"\s+(?![\s\[(])", line.strip()) for line in lines]
-    return [
-        next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        if '"' in line
-        else line.split(separator)
-        for line in lines
-    ]
-
-
-def _numeric(cells: list[str]) -> int:
-    """How many cells are numbers, if at least half of those that are filled are."""
-    filled = [cell.strip() for cell in cells if cell.strip()]
-    count = sum(
-        bool(_NUMBER.fullmatch(x) and not re.search(r"\s(?!\d{3}(\D|$))|[.,]\d+\s", x))
-        or bool(_MISSING.fullmatch(x))
-        for x in filled
-    )
-    return count if 2 * count >= len(filled) else 0
-
-
-def _separator(sample: list[str]) -> tuple[str, int]:
-    """The first separator that cuts the rows alike into numbers, and the number of cells in a row."""
-    for separator in "\t;|, ":
-        rows = _cells(sample, separator)
-        widths = collections.Counter(len(row) for row in rows if _numeric(row) and len(row) > 1)
-        spaced = separator == "," and any(
-            re.search(r"\d +[-\d]", cell) for row in rows if _numeric(row) for cell in row
-        )
-        if (
-            widths.total() > sum(bool(_numeric([line])) and separator not in line for line in sample)
-            and not spaced
-        ):
-            return separator, widths.most_common(1)[0][0]
-    return "\t", 1
-
-
-def _decimal(cells: list[str]) -> str:
-    """The decimal mark that the numbers show; none if each comma could be either kind."""
-    numbers = [cell for cell in map(str.strip, cells) if _NUMBER.fullmatch(cell)]
-    marks = [re.findall("[.,]", x) for x in numbers if not _GROUPED.fullmatch(x) or ("." in x and "," in x)]
-    clear = collections.Counter(found[-1] for found in marks if found and found.count(found[-1]) == 1)
-    return clear.most_common(1)[0][0] if clear else "" if any("," in x for x in numbers) else "."
-
-
-def _from_text(path: Path) -> Table:
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    numbered = [
-        (i, x) for i, x in enumerate(re.split(r"\r\n?|\n", str(text or "")), 1) if x.strip(' \t,;|"\x1a')
-    ]
-    if len(numbered) > MOST_ROWS + 1000:
-        raise RecordingError(f"{path}: a recording may have at most {MOST_ROWS} rows")
-    lines = [line for _, line in numbered]
-    try:
-        separator, width = _separator(lines[-200:])
-        rows = _cells(lines, separator)
-    except csv.Error as error:
-        raise RecordingError(f"{path}: {error}") from None
-    filled = max(map(_numeric, rows[-200:]), default=0)
-    first = next((i for i, row in enumerate(rows) if 2 * _numeric(row) > filled), None)
-    if first is None:
-        raise RecordingError(f"{path}: found no rows of numbers; save it as CSV, TSV, .mot, NPY or NPZ")
-    while first and len(rows[first - 1]) >= width > 1 and _numeric(rows[first - 1]):  # Rows with holes
-        first -= 1
-    if (
-        separator == ","
-        and width == 2
-        and all(re.fullmatch(r"\s*-?\d+(,\d+)?\s*", line) for line in lines[first:])
-    ):
-        if not first:
-            raise RecordingError(
-                f"{path}: {lines[0]!r} may be two columns, or one with a decimal comma; add a header"
-            )
-        if len(rows[first - 1]) == 1:
-            rows, width = [[line] for line in lines], 1
-    kept = [i for i in range(first, len(rows)) if not _COMMENT.match(lines[i])]
-    for i in (i for i in kept if any(map(str.strip, rows[i][width:]))):
-        raise RecordingError(
-            f"{path}:{numbered[i][0]}: this row has {len(rows[i])} cells, and others have {width}"
-        )
-    headings = _headings(rows[:first], width, separator)
-    columns = [[rows[i][k] if k < len(rows[i]) else "" for i in kept] for k in range(width)]
-    used = [k for k in range(width) if headings[k] or any(map(str.strip, columns[k]))]
-    decimal = _decimal([cell for i in kept[:: len(kept) // 2000 + 1] for cell in rows[i]])
-    stated = _RATE.search("\n".join(lines[:first]))
-    rate = stated and float(stated[1].replace(",", ".")) * (1000 if stated[2] else 1)
-    places = np.array([numbered[i][0] for i in kept])
-    return Table(path, [headings[k] for k in used], [columns[k] for k in used], places, decimal, rate or None)
-
-
-def _headings(above: list[list[str]], width: int, separator: str) -> list[str]:
-    """From the last row above the numbers that is wide enough, with a row of units under it joined on."""
-    above = [row[1:] if separator == " " and row[0] in "#%" else row for row in above]
-    rows = [
-        ([x.strip() for x in row] + [""] * width)[:width]
-        for row in above
-        if len(row) >= width - 1 > 0 or width == 1
-    ]
-    if not rows:
-        return [""] * width
-    under = [cell.strip("[]()") for cell in rows[-1]]
-    if len(rows) > 1 and 2 * sum(bool(units.lookup(cell)) for cell in under) > sum(map(bool, under)):
-        return [f"{name} [{unit}]" if unit else name for name, unit in zip(rows[-2], under, strict=True)]
-    return rows[-1]

@@ -14,7 +14,17 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from forcetrack.training import baseline, checkpoints, designs, episodes, folders, limits, runs, trainers
+from forcetrack.training import (
+    baseline,
+    checkpoints,
+    designs,
+    episodes,
+    folders,
+    limits,
+    runs,
+    stopping,
+    trainers,
+)
 from forcetrack.training.building import build_task
 from forcetrack.training.config import Loaded, load_config
 from forcetrack.training.folders import RunError
@@ -43,7 +53,7 @@ def train(
     """`controller` makes your own module from `(inputs, outputs, key)`. `report` gets the metrics of each update.
     `tuned` is the task's baseline, if it is known already.
 
-    An interrupt saves what was learned. In a notebook, which also has a progress bar by default, the run is
+    Ctrl-C or SIGTERM saves what was learned. In a notebook, which also has a progress bar by default, the run is
     then returned; elsewhere the interrupt passes on. Under `jax.distributed` every process calls this, and
     the first writes the folder.
     """
@@ -59,15 +69,10 @@ def train(
         try:
             with _bar(loaded, writes and (in_notebook if progress is None else progress)) as show:
                 session.start(resume, tuned)
-                for metrics in session.updates():
-                    show(metrics)
-                    report(metrics)
+                session.learn(show, report)
         except KeyboardInterrupt:
             if not (in_notebook and session.now):
                 raise
-            _log.warning("stopped after %d updates; go on with resume=True", session.now.updates)
-        finally:
-            session.save()
     return session.run()
 
 
@@ -115,16 +120,23 @@ class _Session:
         best_loss = float(state.pop("best_loss"))
         self.now = _Progress(_on_host(Learner(**state)), done, best_loss, None)
 
-    def updates(self) -> Generator[dict[str, float]]:
-        saved = -np.inf
-        with self._tensorboard() as log:
-            while self.now.updates < self.loaded.config.train.updates:
-                self._update()
-                if time.monotonic() - saved > SAVE_INTERVAL:
-                    self.save()
-                    saved = time.monotonic()
-                log(self.history[-1])
-                yield self.history[-1]
+    def learn(self, *reports: Report) -> None:
+        """The first update compiles, and may be stopped at once, since there is nothing yet to lose."""
+        total, saved, caught = self.loaded.config.train.updates, -np.inf, None
+        with contextlib.ExitStack() as signals, self._tensorboard() as log:
+            try:
+                while self.now.updates < total and not caught:
+                    self._update()
+                    caught = signals.enter_context(stopping.deferred()) if caught is None else caught
+                    if time.monotonic() - saved > SAVE_INTERVAL:
+                        self.save()
+                        saved = time.monotonic()
+                    for report in (log, *reports):
+                        report(self.history[-1])
+            finally:
+                self.save()
+            if caught:
+                _log.warning("stopped after %d updates; resume the same task to go on", self.now.updates)
 
     def _update(self) -> None:
         now, done, failure = self.now, self.now.updates + 1, self.folder / folders.FAILURE

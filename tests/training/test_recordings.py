@@ -82,6 +82,8 @@ def test_one_column_and_numpy(tmp_path):
         (CLEAN.replace("1640.5", "NaN"), r"csv:3: column 'Fz' holds 'NaN'"),
         (CLEAN.replace("1640.5", "1640,5"), r"csv:3: this row has 4 cells"),
         (CLEAN.replace("0.02", "#DIV/0!"), r"csv:4: column 'time' holds '#DIV/0!'"),
+        (CLEAN.replace(",", " ").replace("-2.5", ""), r"csv:3: this row has 2 cells"),
+        (CLEAN.replace("time,Fx", "time"), "no column is called time"),
         (CLEAN.replace("0.02", "0.005"), r"csv:4: time does not go forward"),
         ("time,Fz\n" + "".join(f"{i / 100 + (i > 50)},1.5\n" for i in range(99)), r"csv:53: time has a gap"),
         (CLEAN.replace("Fz", "F_z"), "no column 'Fz'.*did you mean 'F_z'"),

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import equinox as eqx
@@ -45,9 +46,17 @@ def assert_same(first, second):
     assert (first / "metrics.csv").read_bytes() == (second / "metrics.csv").read_bytes()
 
 
+@pytest.fixture(autouse=True)
+def _ctrl_c():
+    """A test runner in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def interrupt(metrics):
     if metrics["update"] == 3:
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGINT)
 
 
 @pytest.mark.parametrize("method", ["bptt", "shac"])

@@ -41,7 +41,8 @@ def test_any_ball_reaches_one_percent_with_no_tuning(tmp_path, mass, radius, con
     ids=lambda settings: settings[0],
 )
 def test_it_learns_to_land_and_hold(tmp_path, settings):
-    run = training.train("ball_hold", tmp_path, [*QUICK, *settings])
+    """An unforeseen push makes the first controller press twice too hard."""
+    run = training.train("ball_hold", tmp_path, [*QUICK, "pushes.ball.z=-1", *settings])
     assert run.metrics["validation_loss"].min() < run.metrics["validation_loss"][0] / 2
     assert run.evaluate()[1]["settled_force_rms"] < 0.05
 
@@ -113,7 +114,7 @@ def test_a_bad_world_is_counted_and_saved_and_poisons_nothing(tmp_path):
     run = training.train("ball_hold", tmp_path, [*QUICK, throw])
     assert 0 < run.metrics["dropped_worlds"].max() < 16
     assert np.isfinite(run.metrics["loss"]).all()
-    assert 0 < abs(run.controller.network.linear).max() < 1
+    assert 0 < abs(run.controller.network.linear - run.task.first_law).max() < 1
     assert "stopped being finite" in sim.load_record(tmp_path / "failure.npz").problems()[0]
 
 
