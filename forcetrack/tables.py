@@ -43,10 +43,12 @@ def as_html(headline: str, tables: Iterable[Table]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def as_csv(rows: Iterable[Sequence[Any]]) -> bytes:
-    """Text is quoted, and gets an apostrophe if a spreadsheet would take it for a formula."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(
+def as_csv(rows: Sequence[Sequence[Any]]) -> bytes:
+    """Text gets an apostrophe if a spreadsheet would take it for a formula, and quotes if it could split it."""
+    text, splits = io.StringIO(), any(set(";\t") & set(str(x)) for row in rows for x in row)
+    csv.writer(
+        text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
+    ).writerows(
         ["'" + x if isinstance(x, str) and x.lstrip().startswith(("=", "+", "-", "@")) else x for x in row]
         for row in rows
     )

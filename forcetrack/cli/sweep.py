@@ -7,6 +7,7 @@ import typer
 
 from forcetrack.cli import shared
 from forcetrack.cli.shared import Episodes, TaskName
+from forcetrack.errors import UserError
 
 
 def sweep(
@@ -20,5 +21,8 @@ def sweep(
 
     planned = sweeps.plan(config, values, out, episodes)
     shared.start_jax()
-    shared.print_tables([sweeps.run(planned)])
+    table = sweeps.run(planned)
+    shared.print_tables([table])
     typer.echo(f"Wrote {out / sweeps.RESULTS}")
+    if failed := [row[0] for row in table.rows if row[-1].startswith(sweeps.FAILED)]:
+        raise UserError(f"these runs failed: {', '.join(failed)}")

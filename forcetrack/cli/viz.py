@@ -2,7 +2,7 @@
 
 import threading
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -54,19 +54,15 @@ def viz(
     from forcetrack import sim
     from forcetrack.viz import saving, traces
 
-    shown: Any = []
+    shown, alone = [], len(loaded) == 1
     for name, one in loaded.items():
-        if isinstance(one, sim.Record) and (engine or baseline or seed or worlds > 1):
-            raise typer.BadParameter(f"{name} is a record, so it has no other seed, engine or baseline")
-        wanted = (
-            None
-            if baseline is not None or isinstance(one, sim.Record)
-            else (is_figure and one.updates > 0) or one.has_baseline
-        )
-        beside = baseline or (wanted and len(loaded) == 1 and not engine)
-        shown += traces.of(
-            one, name if len(loaded) > 1 else "", range(seed, seed + worlds), bool(beside), engine
-        )
+        beside = bool(baseline)
+        if isinstance(one, sim.Record):
+            if engine or baseline or seed or worlds > 1:
+                raise typer.BadParameter(f"{name} is a record, so it has no other seed, engine or baseline")
+        elif baseline is None and alone and not engine:
+            beside = one.has_baseline or (is_figure and one.updates > 0)
+        shown += traces.of(one, "" if alone else name, range(seed, seed + worlds), beside, engine)
     saving.write(traces.coloured(shown), out, speed)
     shared.warn(problem for trace in shown[:1] for problem in trace.record.problems())
     typer.echo(f"Wrote {out}")

@@ -18,11 +18,8 @@ from forcetrack.training.schema.base import Keys
 CONFIG, METRICS, BASELINE, FAILURE = "config.yaml", "metrics.csv", "baseline.yaml", "failure.npz"
 CHECKPOINTS = {"last": "checkpoint.safetensors", "best": "best.safetensors"}
 _LOCK = ".lock"
-_FORMAT_1 = (
-    "loss.approach=0",
-    "loss.peak=0",
-    "train.optimiser=adam",
-)  # how it trained, where today's defaults differ
+# How format 1 trained, where today's defaults differ.
+_FORMAT_1 = ("loss.approach=0", "loss.peak=0", "train.optimiser=adam")
 
 
 class RunError(UserError):
@@ -88,9 +85,8 @@ def resumed(folder: Path, loaded: Loaded) -> Loaded:
     for keys, value in _differences(before, now):
         said = keys in loaded.origin.overrides or (keys in loaded.origin.lines and not is_shipped)
         if said or not _is_format_1(stored):  # Defaults and shipped tasks have changed since format 1.
-            raise loaded.origin.error(
-                keys, f"cannot resume {folder}, which began with {'no such key' if value is None else value}"
-            )
+            began = f"which began with {'no such key' if value is None else value}"
+            raise loaded.origin.error(keys, f"cannot resume {folder}, {began}; its task is {folder / CONFIG}")
     for place, file in copies.items():
         if not (folder / place).is_file() or (folder / place).read_bytes() != file.read_bytes():
             raise RunError(f"{file}: cannot resume, since it differs from {folder / place}")

@@ -15,6 +15,7 @@ from forcetrack.training.documents import ConfigError
 
 MOST_RUNS = 1000
 PLAN, RESULTS = "sweep.json", "results.csv"
+FAILED = "failed: "
 _ERRORS = ("force_rms", "settled_force_rms", "peak_force")
 
 
@@ -29,9 +30,8 @@ def combinations(overrides: Sequence[str]) -> tuple[list[str], list[list[str]]]:
         options.append([f"{key}={json.dumps(value, default=str, ensure_ascii=False)}" for value in values])
     if math.prod(map(len, options)) > MOST_RUNS:
         raise ConfigError(f"a sweep may have {MOST_RUNS} runs, and this has {math.prod(map(len, options))}")
-    return [x[0].partition("=")[0] for x in options if len(x) > 1], list(
-        map(list, itertools.product(*options))
-    )
+    varied = [values[0].partition("=")[0] for values in options if len(values) > 1]
+    return varied, list(map(list, itertools.product(*options)))
 
 
 class Plan(NamedTuple):
@@ -61,35 +61,37 @@ def plan(config: str, overrides: Sequence[str], out: Path, episodes: int = 64) -
 
 def run(planned: Plan) -> tables.Table:
     """The table is saved after each run, and the same plan goes on where it stopped."""
-    from forcetrack.training import building, evaluation, session
+    from forcetrack.training import building
 
     out, varied, each, loaded, episodes = planned
     for task in loaded:
         building.build_task(task)
     files.write_atomically(out / PLAN, planned.stored)
-    header = [
-        "run",
-        *varied,
-        *(f"{who}{name} [N]" for who in ("", "baseline ") for name in _ERRORS),
-        "baseline",
-        "problems",
-    ]
-    rows: list[list[Any]] = []
-    tuned = {}  # Runs that differ only in how they learn have the same baseline.
+    figures = [f"{who}{name} [N]" for who in ("", "baseline ") for name in _ERRORS]
+    header, rows = ["run", *varied, *figures, "baseline", "problems"], []
+    tuned: dict[Any, Any] = {}  # Runs that differ only in how they learn have the same baseline.
     for index, (own, task) in enumerate(zip(each, loaded, strict=True)):
         folder, values = out / f"{index:03}", dict(x.split("=", 1) for x in own)
-        same = task.config.model_dump_json(exclude={"seed", "controller", "train"}), task.config.train.seconds
-        if (folder / "eval.json").is_file():
-            folders.resumed(folder, task)
-        else:
-            run = session.train(task, folder, resume=True, progress=True, tuned=tuned.get(same))
-            report, tuned[same] = evaluation.evaluate(run, episodes), run.tuned
-            files.write_atomically(folder / "eval.json", json.dumps(report, indent=1).encode())
-        report = json.loads((folder / "eval.json").read_bytes())
-        errors = [x[name] for x in (report, report["baseline"]) for name in _ERRORS]
+        try:
+            report = _report(task, folder, episodes, tuned)
+            errors = [x[name] for x in (report, report["baseline"]) for name in _ERRORS]
+            found = [*errors, report["baseline"]["kind"], "; ".join(report["problems"])]
+        except folders.RunError as error:  # One run that blows up does not hold up the rest.
+            found = [*[None] * len(figures), None, f"{FAILED}{error}"]
         settings = [values[key] if values[key][0] in "[{" else json.loads(values[key]) for key in varied]
-        rows.append(
-            [folder.name, *settings, *errors, report["baseline"]["kind"], "; ".join(report["problems"])]
-        )
+        rows.append([folder.name, *settings, *found])
         files.write_atomically(out / RESULTS, tables.as_csv([header, *rows]))
     return tables.Table(f"Means over {episodes} fresh episodes", header, rows)
+
+
+def _report(task: Loaded, folder: Path, episodes: int, tuned: dict[Any, Any]) -> dict[str, Any]:
+    from forcetrack.training import evaluation, session
+
+    same = task.config.model_dump_json(exclude={"seed", "controller", "train"}), task.config.train.seconds
+    if (folder / "eval.json").is_file():
+        folders.resumed(folder, task)
+    else:
+        run = session.train(task, folder, resume=True, progress=True, tuned=tuned.get(same))
+        report, tuned[same] = evaluation.evaluate(run, episodes), run.tuned
+        files.write_atomically(folder / "eval.json", json.dumps(report, indent=1).encode())
+    return json.loads((folder / "eval.json").read_bytes())

@@ -15,7 +15,7 @@ import safetensors.numpy
 
 from forcetrack import training
 from forcetrack.errors import UserError
-from forcetrack.training import session
+from forcetrack.training import baseline, session, sweeps, trainers
 from tests.tasks import LIFT, QUICK, own_task
 
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format1"
@@ -99,12 +99,13 @@ def test_an_interrupt_in_a_notebook_returns_what_was_learned(tmp_path, monkeypat
     assert "3/6" in capsys.readouterr().out
 
 
-def test_the_best_checkpoint_is_that_of_the_least_validation_loss(tmp_path):
-    run = training.train(
-        "ball_hold",
-        tmp_path,
-        [*QUICK, "train={updates: 40, learning_rate: 30, schedule: constant, tensorboard: true}"],
-    )
+def test_the_best_checkpoint_is_that_of_the_least_validation_loss(tmp_path, monkeypatch):
+    def ruined_at_the_end(config, update, numbers_of=trainers.numbers_of):
+        numbers = numbers_of(config, update)
+        return numbers._replace(rate=np.array(30.0)) if update > 30 else numbers
+
+    monkeypatch.setattr(trainers, "numbers_of", ruined_at_the_end)
+    run = training.train("ball_hold", tmp_path, [*QUICK, "train={updates: 40, tensorboard: true}"])
     losses = run.metrics["validation_loss"]
     assert losses.min() < losses[-1]
     with safetensors.safe_open(tmp_path / "best.safetensors", "numpy") as file:
@@ -181,3 +182,11 @@ def test_a_custom_controller_runs_only_when_trusted(tmp_path):
 def test_a_faulty_custom_controller(tmp_path, design, message):
     with pytest.raises(UserError, match=message):
         training.train("ball_hold", tmp_path / "run", QUICK, controller=design)
+
+
+def test_a_run_that_blows_up_does_not_hold_up_a_sweep(tmp_path, monkeypatch):
+    monkeypatch.setattr(baseline, "GENERATIONS", 4)
+    spins = "episode.start.velocity.ball=[0, 0, 0, 1.0e+29, 0, 0], [0, 0, 0, 0, 0, 0]"
+    failed, fine = sweeps.run(sweeps.plan("ball_hold", [*QUICK, spins], tmp_path, episodes=2)).rows
+    assert "no world had a finite loss" in failed[-1]
+    assert 0 < fine[2] < 1
