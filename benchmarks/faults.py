@@ -39,7 +39,8 @@ def changed(path: Path) -> int:
 
 
 if __name__ == "__main__":
-    random.seed(0)
+    kills = int(sys.argv[1]) if sys.argv[1:] else 50
+    random.seed(kills)
     signal.signal(
         signal.SIGINT, signal.default_int_handler
     )  # A background job would pass on that it ignores it.
@@ -47,9 +48,9 @@ if __name__ == "__main__":
         whole, parts, reached = Path(name, "whole"), Path(name, "parts"), []
         twins = [start(whole), start(whole)]
         assert sorted(b"another process" in twin.communicate()[1] for twin in twins) == [False, True]
-        for kill in range(int(sys.argv[1]) if sys.argv[1:] else 50):
+        for kill in range(kills):
             process, before = start(parts, kill % 5 > 0), changed(parts / "metrics.csv")
-            while kill % 5 and changed(parts / "metrics.csv") == before:
+            while kill % 5 and changed(parts / "metrics.csv") == before and process.poll() is None:
                 time.sleep(0.002)
             time.sleep(random.uniform(0, 0.2) if kill % 5 else random.uniform(0.3, 3))
             process.send_signal(stop := random.choice([signal.SIGKILL] * 3 + [signal.SIGTERM, signal.SIGINT]))

@@ -117,6 +117,9 @@ def several(
     legend(axes, entries * (len(columns[0]) <= (4 if traces[-1].colour else _MOST_NAMED)))
     shade(axes, traces[0])
     axes.set_ylabel(label)
+    low, high = axes.get_ylim()
+    if (least := 0.01 * max(-low, high)) > high - low:  # Rounding would look like an event.
+        axes.set_ylim((low + high - least) / 2, (low + high + least) / 2)
 
 
 def learning(axes: Axes, traces: Sequence[Trace]) -> None:
