@@ -9,6 +9,8 @@ from typing import Any
 
 from forcetrack.errors import UserError
 
+# The endings of what can be written. They stand here so that a command can check one with no wait for JAX.
+RECORDS, PICTURES, CONTROLLERS = ("npz", "csv"), ("png", "pdf", "html", "gif", "mp4"), ("onnx", "stablehlo")
 MOST_ARRAY_BYTES = 4 * 2**30  # in one NumPy file, unpacked
 
 

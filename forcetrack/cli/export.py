@@ -17,7 +17,7 @@ def export(
     trust: Trust = False,
 ) -> None:
     """Write a run's controller as ONNX or StableHLO."""
-    files.ending(out, ("onnx", "stablehlo"))
+    files.ending(out, files.CONTROLLERS)
     run = shared.load_run(folder, checkpoint, trust)
     from forcetrack import training
 

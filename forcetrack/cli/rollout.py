@@ -25,7 +25,7 @@ def rollout(
     trust: Trust = False,
 ) -> None:
     """Run fresh episodes, and save their record."""
-    files.ending(out, ("npz", "csv"))
+    files.ending(out, files.RECORDS)
     record = shared.load_subject(subject, overrides, checkpoint, trust)
     from forcetrack import sim
 

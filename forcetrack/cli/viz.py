@@ -49,7 +49,7 @@ def viz(
         from forcetrack.viz.live import follow
 
         return follow(run, port, seed, typer.echo, threading.Event())
-    is_figure = files.ending(out, ("png", "pdf", "html", "gif", "mp4")) in ("png", "pdf")
+    is_figure = files.ending(out, files.PICTURES) in ("png", "pdf")
     loaded = {name: shared.load_subject(name, overrides, checkpoint, trust) for name in names}
     from forcetrack import sim
     from forcetrack.viz import saving, traces

@@ -19,6 +19,11 @@ class Gauge(NamedTuple):
     measure: str  # one of `FORCES`, or impulse, or ceiling
 
     @property
+    def target(self) -> str:
+        """The name of its target. The parts of a vector add their axes to that."""
+        return self.name.removesuffix(f".{self.measure}") if self.measure in "xyz" else self.name
+
+    @property
     def unit(self) -> str:
         return "N s" if self.measure == "impulse" else "N"
 

@@ -21,7 +21,6 @@ from forcetrack.sim.state import Motion, PairForces, State, Transform
 from forcetrack.sim.topology import Joint
 
 FORMAT = 1
-FORMS = ("npz", "csv")
 _PARTS = {
     "pairs": PairForces,
     "motions": Motion,
@@ -67,7 +66,7 @@ def named_arrays(tree: Any) -> dict[str, np.ndarray]:
 
 
 def save(record: Record, path: str | os.PathLike[str]) -> None:
-    encode = _as_npz if files.ending(path, FORMS) == "npz" else _as_csv
+    encode = _as_npz if files.ending(path, files.RECORDS) == "npz" else _as_csv
     files.write_atomically(Path(path), encode(record))
 
 

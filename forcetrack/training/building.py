@@ -60,26 +60,27 @@ def build_task(loaded: Loaded) -> Task:
         [gap / 2, 1.5 * gap] if gap > 0 and not config.episode.start else None
     )
     shown: Any = np.transpose([(entry.scale, entry.offset) for entry in entries])
-    arrays: Any = (
-        *(
-            system,
-            scene,
-            plan,
-            seen,
-            _terms(setting),
-            start_qd,
-            start_gap and np.array(start_gap),
-            sizes.lift,
-        ),
-        *(sizes.gap, sizes.dof_speed),
-        controllers.Scales(*shown, sizes.centre, sizes.action, sizes.room),
-        wired,
-        wiring.first_law(setting, wired),
+    task = Task(
+        system=system,
+        scene=scene,
+        script=plan,
+        sensors=seen,
+        terms=_terms(setting),
+        start_qd=start_qd,
+        start_gap=jax.device_put(np.array(start_gap)) if start_gap else None,
+        lift=sizes.lift,
+        gap_scale=sizes.gap,
+        speed_scale=sizes.dof_speed,
+        scales=controllers.Scales(*shown, sizes.centre, sizes.action, sizes.room),
+        wiring=wired,
+        first_law=jax.device_put(wiring.first_law(setting, wired)),
+        gauges=measured,
+        observed=tuple(entry[:2] for entry in entries),
+        steps=steps,
+        substeps=substeps,
+        delay_depth=_delay_depth(setting),
     )
-    arrays = jax.tree.map(lambda x: jax.device_put(x) if eqx.is_array(x) else x, arrays)
-    return Task(
-        *arrays, measured, tuple(entry[:2] for entry in entries), steps, substeps, _delay_depth(setting)
-    )
+    return jax.tree.map(lambda x: jax.device_put(x) if eqx.is_array(x) else x, task)
 
 
 def _timing(loaded: Loaded, timestep: float) -> tuple[int, int]:

@@ -57,8 +57,8 @@ def _actuators(setting: Setting, targets: np.ndarray) -> Iterator[str]:
 
 def _cones(setting: Setting, targets: np.ndarray) -> Iterator[str]:
     parts = [(i, gauge) for i, gauge in enumerate(setting.gauges) if gauge.measure in "xyz"]
-    for name in dict.fromkeys(gauge.name[:-2] for _, gauge in parts):
-        own = {"xyz".index(gauge.measure): i for i, gauge in parts if gauge.name[:-2] == name}
+    for name in dict.fromkeys(gauge.target for _, gauge in parts):
+        own = {"xyz".index(gauge.measure): i for i, gauge in parts if gauge.target == name}
         first, force = next(iter(own.values())), np.zeros((*targets.shape[:2], 3))
         force[..., list(own)] = targets[..., list(own.values())]
         normal, friction = setting.statics.normals[first], _friction(setting, setting.gauges[first])

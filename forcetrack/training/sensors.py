@@ -159,7 +159,7 @@ def _entries(setting: Setting, wanted: Observation) -> tuple[tuple[Any, ...], tu
 def _of_gauge(setting: Setting, kind: str, i: int, gauge: Gauge) -> list[Entry]:
     sizes = setting.sizes
     if kind == "phase":
-        target = setting.loaded.config.targets[gauge.name[:-2] if gauge.measure in "xyz" else gauge.name]
+        target = setting.loaded.config.targets[gauge.target]
         signal = target.axes.get(gauge.measure, target)
         if signal.kind not in ("sine", "chirp", "gait") and not signal.repeat:
             raise UserError(

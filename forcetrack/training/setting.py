@@ -62,7 +62,7 @@ class Setting(NamedTuple):
     def pick(self, names: Sequence[str] | None, *measures: str) -> tuple[int, ...]:
         """The gauges of some targets, by default of all that have one of these measures."""
         owners = {
-            i: gauge.name[:-2] if gauge.measure in "xyz" else gauge.name
+            i: gauge.target
             for i, gauge in enumerate(self.gauges)
             if gauge.measure in measures or not measures
         }

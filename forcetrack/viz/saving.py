@@ -12,8 +12,6 @@ from forcetrack.errors import UserError
 from forcetrack.viz import plots
 from forcetrack.viz.traces import Trace, gather
 
-FORMS = ("png", "pdf", "html", "gif", "mp4")
-
 
 @dataclass(frozen=True, repr=False)
 class Replay:
@@ -40,12 +38,12 @@ def save(
     speed: float | None = None,
 ) -> None:
     """As png, pdf, html, gif or mp4. `speed` is that of a film, in simulated seconds for each second."""
-    files.ending(path, FORMS)
+    files.ending(path, files.PICTURES)
     write(gather(subject, seed, baseline), Path(path), speed)
 
 
 def write(traces: Sequence[Trace], path: Path, speed: float | None) -> None:
-    form = files.ending(path, FORMS)
+    form = files.ending(path, files.PICTURES)
     if form in ("gif", "mp4"):
         from forcetrack.viz import films
 

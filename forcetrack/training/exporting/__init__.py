@@ -14,8 +14,6 @@ from jax.flatten_util import ravel_pytree
 from forcetrack import files
 from forcetrack.training.runs import Run
 
-FORMS = ("onnx", "stablehlo")
-
 
 class Deployed:
     """`(observation, memory) -> (action, next memory)` on flat arrays. The first memory is all zeros.
@@ -72,7 +70,7 @@ class Deployed:
 
 def export(run: Run, path: str | os.PathLike[str]) -> None:
     """An `.onnx` file holds its metadata. A `.stablehlo` file is a serialised `jax.export`, with a `.json` beside it."""
-    form, path, deployed = files.ending(path, FORMS), Path(path), Deployed(run)
+    form, path, deployed = files.ending(path, files.CONTROLLERS), Path(path), Deployed(run)
     shapes = [jax.ShapeDtypeStruct((size,), run.task.lift.dtype) for size in deployed.inputs.values()]
     with jax.default_matmul_precision("highest"):
         if form == "onnx":
