@@ -19,7 +19,7 @@ from forcetrack.sim.kernel import Pass
 from forcetrack.sim.laws import Clock
 from forcetrack.sim.solver import Solution
 from forcetrack.sim.spatial import select
-from forcetrack.sim.state import Health, Motion, PairForces, Transform
+from forcetrack.sim.state import Health, PairForces
 from forcetrack.sim.topology import Topology
 
 
@@ -38,9 +38,6 @@ class Gains(NamedTuple):
     q: Array
     qd: Array
     activation: Array
-    x: Transform
-    xd: Motion
-    gap: Array
     warm_start: Array
     remainder: Array
     qdd: Array
@@ -56,11 +53,9 @@ def start(given: Given) -> Carry:
 
 def _mocap(given: Given, left: Array) -> tuple[Array, Array]:
     """The poses and velocities of mocap bodies, which go to their goals at a steady pace."""
-    (pos, quat), (goal_pos, goal_quat) = (jnp.split(x, [3], -1) for x in (given.mocap, given.mocap_goal))
-    turn = spatial.log(spatial.multiply(goal_quat, spatial.conjugate(quat)))
-    velocity = spatial.join(turn, goal_pos - pos) / given.parameters.timestep
-    spin, linear = spatial.halves(-left * velocity)
-    return spatial.join(goal_pos + linear, spatial.multiply(spatial.exp(spin), goal_quat)), velocity
+    velocity = kinematics.mocap_velocity(given.mocap, given.mocap_goal, given.parameters.timestep)
+    (pos, quat), (spin, linear) = jnp.split(given.mocap_goal, [3], -1), spatial.halves(-left * velocity)
+    return spatial.join(pos + linear, spatial.multiply(spatial.exp(spin), quat)), velocity
 
 
 def advance(topology: Topology, given: Given, carry: Carry, index: Array, found: Solution | None) -> Pass:
@@ -103,16 +98,7 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
     forces = ravel_pytree(found[1:])[0] / jnp.maximum(lax.stop_gradient(length), step / 4)
     warm_start = lax.stop_gradient(jnp.where(impact, carry.warm_start, forces))
 
-    end = snapshot.observe(topology, parameters, q, qd, _mocap(given, jnp.zeros_like(step)), step)
-    final = (
-        q,
-        qd,
-        activation,
-        *kinematics.body_states(end.poses, end.twists),
-        snapshot.gaps(topology, end),
-        warm_start,
-        remainder,
-    )
+    final = q, qd, activation, warm_start, remainder
     means = (jnp.where(impact, 0.0, solution.change), outcome.impulse, outcome.pairs)
     failures = [
         ~jnp.isfinite(abs(q).sum() + abs(qd).sum()),

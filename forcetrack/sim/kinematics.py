@@ -159,11 +159,16 @@ def joint_forces(topology: Topology, axes: Array, wrenches: Array) -> Float[Arra
     return spatial.dot(axes, select(subtree_sums(topology, wrenches), topology.dof_body))
 
 
-def mocap_twists(topology: Topology, poses: Poses, mocap_velocity: Array) -> Float[Array, "body 6"]:
+def mocap_velocity(before: Array, after: Array, time: Array) -> Float[Array, "mocap 6"]:
+    turn = spatial.log(spatial.multiply(after[:, 3:], spatial.conjugate(before[:, 3:])))
+    return spatial.join(turn, after[:, :3] - before[:, :3]) / time
+
+
+def mocap_twists(topology: Topology, poses: Poses, velocity: Array) -> Float[Array, "body 6"]:
     """The twists of the bodies that are fixed to mocap bodies."""
     tree = topology.tree
-    spin = spatial.halves(mocap_velocity)[0]
-    linear = spatial.point_velocity(mocap_velocity, -select(poses.pos, tree.mocap_body))
+    spin = spatial.halves(velocity)[0]
+    linear = spatial.point_velocity(velocity, -select(poses.pos, tree.mocap_body))
     return tree.body_mocap @ spatial.join(spin, linear)
 
 

@@ -41,6 +41,15 @@ def step(system: Any, state: State, act: Any = None, mocap: Any = None, push: An
     by the end of the step; it moves there at a steady pace, and drags what it touches. `push` holds a force
     and a torque on the centre of mass of each body but the world, in the world frame.
     """
+    return _step(*_checked(system, state, act, mocap, push))
+
+
+def moved(system: System, state: State, act: Any, mocap: Any, push: Any) -> State:
+    """As `step`, but `x`, `xd` and `gap`, which no step reads, are left as they were."""
+    return _move(*_checked(system, state, act, mocap, push))
+
+
+def _checked(system: Any, state: State, act: Any, mocap: Any, push: Any) -> tuple[Any, ...]:
     system, dtype = as_system(system), state.qdd.dtype
     engines.require(system)
     act = as_array("act", np.zeros(system.nu) if act is None else act, (system.nu,), dtype)
@@ -50,7 +59,7 @@ def step(system: Any, state: State, act: Any = None, mocap: Any = None, push: An
         push = as_array("push", push, (len(system.body_names), 6), dtype)
     if type(state.q) is not type(state.qdd) or type(state.qd) is not type(state.qdd):
         state = state.replace(q=as_array("state.q", state.q), qd=as_array("state.qd", state.qd))
-    return _step(system, state, act, mocap, push)
+    return system, state, act, mocap, push
 
 
 def blank_state(topology: Topology, dtype: Any) -> State:
@@ -96,19 +105,28 @@ def _describer(topology: Topology, key: str, native: bool, dtype: Any) -> Any:
     return kernel.compiled(functools.partial(snapshot.describe, topology), native, (key, results))
 
 
-def _described(system: System, state: State) -> State:
-    """With q normalised, and the poses, velocities and gaps that follow from q and qd."""
+def _describe(system: System, state: State, mocap_velocity: Array) -> tuple[Array, State]:
+    """q normalised, and the state with the poses, velocities and gaps that follow from q and qd."""
     dtype = state.qdd.dtype
-    arguments = _cast((system.parameters, state.q, state.qd, state.mocap), dtype)
+    arguments = _cast((system.parameters, state.q, state.qd, (state.mocap, mocap_velocity)), dtype)
     key = _key(system.topology, f"describe {dtype}", arguments)
     q, x, xd, gap = _describer(system.topology, key, system.engine != "xla", dtype)(*arguments)
-    return state.replace(q=q, x=x, xd=xd, gap=gap)
+    return q, state.replace(x=x, xd=xd, gap=gap)
+
+
+@jax.jit
+def described(system: System, state: State, mocap_before: Array) -> State:
+    """Finish what `moved` began. It is a kernel of its own, which JAX drops if nothing reads it."""
+    velocity = kinematics.mocap_velocity(mocap_before, state.mocap, system.timestep)
+    q, state = _describe(system, state, velocity)
+    return state.replace(q=q) if system.engine in engines.FOREIGN else state
 
 
 @jax.jit
 def _init(system: System, q: Array, qd: Array) -> State:
     state = blank_state(system.topology, q.dtype).replace(q=q, qd=qd, mocap=_cast(system.init_mocap, q.dtype))
-    return kernel.vary_alike(_described(system, jax.tree.map(jnp.asarray, state)))
+    q, state = _describe(system, jax.tree.map(jnp.asarray, state), jnp.zeros_like(state.mocap[:, 1:]))
+    return kernel.vary_alike(state.replace(q=q))
 
 
 @functools.lru_cache(maxsize=64)
@@ -137,6 +155,11 @@ def require_fit(system: System, state: State) -> None:
 
 @jax.jit
 def _step(system: System, state: State, act: Array, mocap: Array | None, push: Array | None) -> State:
+    return described(system, _move(system, state, act, mocap, push), state.mocap)
+
+
+@jax.jit
+def _move(system: System, state: State, act: Array, mocap: Array | None, push: Array | None) -> State:
     require_fit(system, state)
     dtype, steps = state.qdd.dtype, state.steps + 1
     parameters, q, qd, activation, before = _cast(
@@ -145,7 +168,7 @@ def _step(system: System, state: State, act: Array, mocap: Array | None, push: A
     goal = before if mocap is None else mocap
     state = state.replace(q=q, qd=qd, activation=activation, time=steps * parameters.timestep, steps=steps)
     if system.engine in engines.FOREIGN:
-        return _described(system, engines.step(system, state, act, goal, push))
+        return engines.step(system, state, act, goal, push)
     given = Given(
         parameters,
         q,

@@ -12,7 +12,6 @@ import numpy as np
 from jax import Array, lax
 
 from forcetrack.sim import engines, kernel, pipeline, spatial
-from forcetrack.sim.buffers import put_row
 from forcetrack.sim.errors import InputError, as_array
 from forcetrack.sim.loading import as_system
 from forcetrack.sim.record import Record
@@ -95,34 +94,36 @@ def _hold(system: System, state: State, act: Array, script: Any, substeps: int) 
 
     def step(state: State) -> State:
         (mocap, push), time, length = script, state.time, system.timestep
-        return pipeline.step(
+        return pipeline.moved(
             system, state, act, mocap and mocap(time + length), push and push(time + length / 2)
         )
 
     if substeps == 1:
-        state = step(state)
+        state = pipeline.described(system, step(state), state.mocap)
         return state, state.pairs.force
 
     def body(_: Array, loop: Any) -> Any:
-        state, total, peaks, health = loop
-        state = step(state)
+        before, _, total, peaks, health = loop
+        state = step(before)
         force = state.pairs.force
         higher = spatial.dot(force, force) > spatial.dot(peaks, peaks)
         total = jax.tree.map(lambda t, x: t + x / substeps, total, (state.qf_constraint, state.pairs))
-        return state, total, jnp.where(higher[:, None], force, peaks), health | state.health
+        return state, before.mocap, total, jnp.where(higher[:, None], force, peaks), health | state.health
 
     zeros = jax.tree.map(
         jnp.zeros_like, ((state.qf_constraint, state.pairs), state.pairs.force, state.health)
     )
-    state, (constraint, pairs), peaks, health = _loop(substeps, body, (state, *zeros))
+    state, mocap, (constraint, pairs), peaks, health = _loop(substeps, body, (state, state.mocap, *zeros))
+    state = pipeline.described(system, state, mocap)
     return state.replace(qf_constraint=constraint, pairs=pairs, health=health), peaks
 
 
 def _loop(count: int, body: Callable[[Array, Any], Any], carry: Any) -> Any:
     """`fori_loop`, also inside a `shard_map`, where the carry must differ by device from the start."""
     axes = frozenset(jax.sharding.get_abstract_mesh().manual_axes)
-    if axes:
-        axes = kernel.varying_axes(jax.make_jaxpr(body)(0, carry).out_avals)
+    if not axes:
+        return kernel.fuse(lambda: lax.fori_loop(0, count, body, carry))
+    axes = kernel.varying_axes(jax.make_jaxpr(body)(0, carry).out_avals)
     return lax.fori_loop(
         0, count, lambda i, x: kernel.vary_alike(body(i, x), axes), kernel.vary_alike(carry, axes)
     )
@@ -133,7 +134,7 @@ def _fill(count: int, advance: Callable[[Array, Any], Any], carry: Any, row: Any
 
     def body(index: Array, loop: Any) -> Any:
         carry, new = advance(index, loop[0])
-        return carry, jax.tree.map(lambda rows, x: put_row(rows, x, index), loop[1], new)
+        return carry, jax.tree.map(lambda rows, x: kernel.put_row(rows, x, index), loop[1], new)
 
     return _loop(count, body, (carry, jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), row)))
 

@@ -58,11 +58,11 @@ def refined(topology: Topology, scene: Scene, remainder: Array) -> Scene:
 
 
 def describe(
-    topology: Topology, parameters: Parameters, q: Array, qd: Array, mocap: Array
+    topology: Topology, parameters: Parameters, q: Array, qd: Array, mocap: tuple[Array, Array]
 ) -> tuple[Any, ...]:
     """q with unit quaternions, and the poses, velocities and gaps that it gives."""
     q = kinematics.integrate(topology.joints, q, jnp.zeros_like(qd))
-    scene = observe(topology, parameters, q, qd, (mocap, jnp.zeros_like(mocap[:, 1:])), parameters.timestep)
+    scene = observe(topology, parameters, q, qd, mocap, parameters.timestep)
     return q, *kinematics.body_states(scene.poses, scene.twists), gaps(topology, scene)
 
 

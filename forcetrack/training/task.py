@@ -12,8 +12,8 @@ from jaxtyping import Float
 
 from forcetrack import controllers, sim
 from forcetrack.sim import gauges, kinematics
-from forcetrack.sim.buffers import put_row
 from forcetrack.sim.gauges import Gauge
+from forcetrack.sim.kernel import put_row
 from forcetrack.training import delays, draws, physics
 from forcetrack.training.losses import Stretch, Term
 from forcetrack.training.script import Script

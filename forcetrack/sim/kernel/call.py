@@ -4,7 +4,7 @@ An operand is either shared by all worlds, or has one leading axis of worlds; ne
 flattened into that axis. Results have the axis if any operand has.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,10 +16,7 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
-from forcetrack.sim.kernel.program import Program, pull_back, push_forward
-
-_call = Primitive("kernel")
-_call.multiple_results = True
+from forcetrack.sim.kernel.program import Program, Spec, pull_back, push_forward
 
 
 def call(program: Program, operands: Sequence[Array], native: bool = True) -> list[Array]:
@@ -42,16 +39,15 @@ def vary_alike(tree: Any, axes: frozenset[Any] = frozenset()) -> Any:
     return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(axes - varying_axes(x)), to="varying"), tree)
 
 
-def _batched(program: Program, operands: Sequence[Any]) -> list[bool]:
-    return [x.ndim > len(spec.shape) for x, spec in zip(operands, program.inputs, strict=True)]
+def _batched(specs: Sequence[Spec], operands: Sequence[Any]) -> list[bool]:
+    return [len(getattr(x, "shape", ())) > len(spec.shape) for x, spec in zip(operands, specs, strict=True)]
 
 
 def _worlds(program: Program, operands: Sequence[Any]) -> tuple[int, ...]:
-    pairs = zip(operands, _batched(program, operands), strict=True)
+    pairs = zip(operands, _batched(program.inputs, operands), strict=True)
     return next((x.shape[:1] for x, batched in pairs if batched), ())
 
 
-@_call.def_abstract_eval
 def _abstract(*avals: Any, program: Program, **_: Any) -> list[Any]:
     worlds, like = _worlds(program, avals), avals[0]
     for aval, spec in zip(avals, program.inputs, strict=True):  # The machine code trusts these.
@@ -64,24 +60,18 @@ def _abstract(*avals: Any, program: Program, **_: Any) -> list[Any]:
     ]
 
 
-@partial(jax.jit, static_argnames=("program", "native", "kept"))
-def _jitted(*operands: Array, **params: Any) -> list[Array]:
-    return _call.bind(*operands, **params)
-
-
-@_call.def_impl
-def _eager(*operands: Array, **params: Any) -> list[Array]:
-    with jax.disable_jit(False):
-        return _jitted(*operands, **params)
+def each_world(function: Callable[..., Any], specs: Sequence[Spec], operands: Sequence[Array]) -> list[Array]:
+    """Map a function of one world, if there are several."""
+    axes = [0 if batched else None for batched in _batched(specs, operands)]
+    return (jax.vmap(function, axes) if 0 in axes else function)(*operands)
 
 
 def _under_xla(*operands: Array, program: Program, **_: Any) -> list[Array]:
-    axes = [0 if batched else None for batched in _batched(program, operands)]
-    return (jax.vmap(program, axes) if 0 in axes else program)(*operands)
+    return each_world(program, program.inputs, operands)
 
 
-def _native(
-    platform: str, *operands: Array, program: Program, native: bool, kept: tuple[bool, ...]
+def run_native(
+    platform: str, *operands: Array, program: Any, native: bool, kept: tuple[bool, ...]
 ) -> list[Array]:
     if not native:
         return _under_xla(*operands, program=program)
@@ -90,7 +80,8 @@ def _native(
     worlds = _worlds(program, operands)
     (count,) = worlds or (1,)
     rows = [
-        x if batched else x[None] for x, batched in zip(operands, _batched(program, operands), strict=True)
+        x if batched else x[None]
+        for x, batched in zip(operands, _batched(program.inputs, operands), strict=True)
     ]
     shapes = [
         jax.ShapeDtypeStruct((count * keep, *spec.shape), spec.dtype)
@@ -113,41 +104,73 @@ def _transpose(cotangents: Any, *operands: Any, program: Program, native: bool, 
     def bind(adjoint: Program, known: Sequence[Array], seeds: dict[int, Array]) -> list[Array]:
         return call(adjoint, [*known, *seeds.values()], native)
 
+    return sum_shared(pull_back(program, cotangents, operands, bind), operands)
+
+
+def sum_shared(cotangents: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
+    """An operand that all worlds share takes the sum of their cotangents."""
     return [
         result.sum(0) if result is not None and result.ndim > operand.aval.ndim else result
-        for result, operand in zip(pull_back(program, cotangents, operands, bind), operands, strict=True)
+        for result, operand in zip(cotangents, operands, strict=True)
     ]
 
 
-def _batch(operands: Any, axes: Any, *, program: Program, **params: Any) -> Any:
+def _batch(primitive: Primitive, operands: Any, axes: Any, *, program: Program, **params: Any) -> Any:
     size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
     moved = [
-        x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes, strict=True)
+        jnp.expand_dims(x, 0) if axis is None else jnp.moveaxis(x, axis, 0)
+        for x, axis in zip(operands, axes, strict=True)
     ]
     inner = _worlds(program, [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in moved])
     total, flat = size * (inner[0] if inner else 1), []
     for operand, x, axis, spec in zip(operands, moved, axes, program.inputs, strict=True):
-        if axis is None and operand.ndim == len(spec.shape):
+        if axis is None and jnp.ndim(operand) == len(spec.shape):
             flat.append(operand)
             continue
         x = x[:, None] if inner and x.ndim == len(spec.shape) + 1 else x
         flat.append(jnp.broadcast_to(x, (size, *inner, *spec.shape)).reshape(total, *spec.shape))
-    results = _call.bind(*flat, program=program, **params)
+    results = primitive.bind(*flat, program=program, **params)
     return [x.reshape(size, *inner, *x.shape[1:]) for x in results], [0] * len(results)
 
 
-def _drop_unused(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+def dce_rule(rule: Callable[[list[bool], JaxprEqn], Any]) -> Callable[..., Any]:
+    """From a rule for an equation of which some result is used."""
+
+    def whole(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+        eqn = next(x for x in rest if isinstance(x, JaxprEqn))  # Its place depends on the JAX version.
+        return rule(used, eqn) if any(used) else ([False] * len(eqn.invars), None)
+
+    return whole
+
+
+def _drop_unused(used: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:
     """The machine code stays the same; it is told at run time which results to leave unwritten."""
-    eqn = next(x for x in rest if isinstance(x, JaxprEqn))  # Its place depends on the JAX version.
-    if not any(used):
-        return [False] * len(eqn.invars), None
     return [True] * len(eqn.invars), eqn.replace(params={**eqn.params, "kept": tuple(used)})
 
 
-mlir.register_lowering(_call, mlir.lower_fun(_under_xla))
+def over_worlds(name: str) -> Primitive:
+    """A primitive that maps its `program` over worlds, under XLA where it has no other lowering."""
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+
+    @partial(jax.jit, static_argnums=0)
+    def jitted(params: tuple[Any, ...], *operands: Array) -> list[Array]:
+        return primitive.bind(*operands, **dict(params))
+
+    def eager(*operands: Array, **params: Any) -> list[Array]:
+        with jax.disable_jit(False):
+            return jitted(tuple(params.items()), *operands)
+
+    primitive.def_impl(eager)
+    primitive.def_abstract_eval(_abstract)
+    mlir.register_lowering(primitive, mlir.lower_fun(_under_xla))
+    batching.primitive_batchers[primitive] = partial(_batch, primitive)
+    return primitive
+
+
+_call = over_worlds("kernel")
 for _platform in ("cpu", "cuda"):
-    mlir.register_lowering(_call, mlir.lower_fun(partial(_native, _platform)), platform=_platform)
+    mlir.register_lowering(_call, mlir.lower_fun(partial(run_native, _platform)), platform=_platform)
 ad.primitive_jvps[_call] = _jvp
 ad.primitive_transposes[_call] = _transpose
-batching.primitive_batchers[_call] = _batch
-pe.dce_rules[_call] = _drop_unused
+pe.dce_rules[_call] = dce_rule(_drop_unused)

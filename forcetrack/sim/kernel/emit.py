@@ -24,8 +24,18 @@ _INTRINSICS = {
 
 class Target(NamedTuple):
     vector_bytes: int  # 0 for one world at a time
+    itemsize: int = 4  # [bytes] of a lane, unless the program has a wider type
     interleave: int = 1  # workspaces whose slots lie side by side
     pointer: str = "ptr"  # the type of a pointer into the workspace
+
+    @property
+    def lanes(self) -> int:
+        return max(self.vector_bytes // self.itemsize, 1)
+
+    @property
+    def stride(self) -> int:
+        """[bytes] Of a slot."""
+        return self.lanes * self.itemsize * self.interleave
 
 
 def _itemsize(graph: Graph) -> int:
@@ -39,9 +49,8 @@ class Emitter:
 
     def __init__(self, graph: Graph, plan: Schedule, target: Target) -> None:
         self.graph, self.plan, self.pointer = graph, plan, target.pointer
-        itemsize = _itemsize(graph)
-        self.lanes = max(target.vector_bytes // itemsize, 1)
-        self.stride = self.lanes * itemsize * target.interleave  # [bytes] of a slot
+        target = target._replace(itemsize=max(target.itemsize, _itemsize(graph)))
+        self.lanes, self.stride = target.lanes, target.stride
         self.types = {kind: f"<{self.lanes} x {kind}>" for kind in DTYPES}
         self.globals: dict[str, None] = {}
         self.lines: list[str] = []

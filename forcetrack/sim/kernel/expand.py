@@ -31,12 +31,31 @@ def _definition(name: str, avals: tuple[Any, ...], params: tuple[Any, ...]) -> A
     return jax.make_jaxpr(functools.partial(DEFINITIONS[name], **dict(params)))(*specs)
 
 
+def scan_counts(eqn: Any) -> tuple[int, int]:
+    """The numbers of a scan's constants and of its carried arrays, which each JAX version keeps elsewhere."""
+    whole, carried = (
+        sum(var.aval.ndim == aval.ndim for var, aval in zip(*sides, strict=True))
+        for sides in (
+            (eqn.invars, eqn.params["jaxpr"].in_avals),
+            (eqn.outvars, eqn.params["jaxpr"].out_avals),
+        )
+    )
+    return whole - carried, carried
+
+
 class Expander:
     """Expands jaxprs into one graph."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.running = graph.one[BOOL]  # True in the lanes that take the current block.
+
+    def program(self, program: Any) -> tuple[list[Values], list[Values]]:
+        """The inputs and the outputs of a program."""
+        inputs = [
+            self.graph.fresh("input", type_of(s.dtype), s.shape, self.graph.root) for s in program.inputs
+        ]
+        return inputs, self.expand(program.jaxpr, inputs)
 
     def expand(self, traced: Any, operands: Sequence[Values]) -> list[Values]:
         """The results of a jaxpr, closed or not."""
@@ -142,15 +161,12 @@ class Expander:
 
     def _scan(self, eqn: JaxprEqn, operands: list[Values]) -> list[Values]:
         """A scan is unrolled, so its counter is a constant. A sweep is the loop that stays one."""
-        body, length = eqn.params["jaxpr"], eqn.params["length"]
-        sliced = [a.ndim > b.ndim for a, b in zip(operands, body.in_avals, strict=True)]
+        body, length, (fixed, carried) = eqn.params["jaxpr"], eqn.params["length"], scan_counts(eqn)
         avals: list[Any] = [var.aval for var in eqn.outvars]
-        carried = sum(a.ndim == b.ndim for a, b in zip(avals, body.out_avals, strict=True))
-        fixed = sliced.count(False)
-        consts, carry = operands[: fixed - carried], operands[fixed - carried : fixed]
+        consts, carry, rows = operands[:fixed], operands[fixed : fixed + carried], operands[fixed + carried :]
         stacks = [np.zeros(aval.shape, np.int64) for aval in avals[carried:]]
         for index in range(length)[:: -1 if eqn.params["reverse"] else 1]:
-            results = self.expand(body, consts + carry + [x[index, ...] for x in operands[fixed:]])
+            results = self.expand(body, consts + carry + [x[index, ...] for x in rows])
             carry = results[:carried]
             for stack, row in zip(stacks, results[carried:], strict=True):
                 stack[index] = row

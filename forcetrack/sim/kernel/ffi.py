@@ -105,11 +105,15 @@ def api(name: str, function: str, *words: str) -> str:
     return f"%{name} = call ptr @api(ptr %frame, i64 {offset}, i64 {size}, {padded}, ptr %arguments)"
 
 
+def buffers(is_result: bool) -> int:
+    """Where a frame lists its results or its operands."""
+    return OFFSETS["CallFrame.rets.rets" if is_result else "CallFrame.args.args"]
+
+
 def buffer(name: str, is_result: bool, index: int) -> str:
     """IR that puts an operand's or result's data in `%name`, and its rows in `%name.rows`."""
-    where = OFFSETS["CallFrame.rets.rets" if is_result else "CallFrame.args.args"]
     return (
-        f"%{name}.both = call {{ptr, i64}} @buffer(ptr %frame, i64 {where}, i64 {index})\n"
+        f"%{name}.both = call {{ptr, i64}} @buffer(ptr %frame, i64 {buffers(is_result)}, i64 {index})\n"
         f"%{name} = extractvalue {{ptr, i64}} %{name}.both, 0\n"
         f"%{name}.rows = extractvalue {{ptr, i64}} %{name}.both, 1"
     )

@@ -20,6 +20,8 @@ TARGET = Target(vector_bytes=0, interleave=WARP, pointer="ptr addrspace(1)")
 
 def device_module(lowered: Lowered, program: Program) -> str:
     """`@worlds` takes the data and the rows of every operand and result, then of the workspace."""
+    if any(port.itemsize == 1 for port in (*lowered.inputs, *lowered.outputs)):
+        raise KernelError("Booleans cannot enter or leave a kernel on a GPU; pass integers")
     pointer, first_result = TARGET.pointer, len(program.inputs)
     space = first_result + len(program.outputs)
     parameters = ", ".join(f"{pointer} %data{k}, i64 %rows{k}" for k in range(space + 1))

@@ -5,6 +5,7 @@ array of values. Zeros, ones, signs and repeats fold away here, which is how the
 (planar joints, aligned axes, tree-shaped matrices) reaches the machine code.
 """
 
+import math
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -78,7 +79,8 @@ class Block:
 class Graph:
     """The nodes of one program, each stored once."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: float = math.inf) -> None:
+        self.most = most  # [nodes]
         self.nodes: list[Node] = []
         self.blocks: list[Block] = []  # of each node
         self.batches: list[int] = []  # Nodes of a batch that do the same thing are independent.
@@ -91,6 +93,8 @@ class Graph:
 
     def append(self, node: Node, block: Block | None = None) -> int:
         """Add a node that is never merged with an equal one."""
+        if len(self.nodes) >= self.most:
+            raise KernelError(f"the program has more than {self.most} values")
         self.nodes.append(node)
         self.blocks.append(block or self.block)
         self.batches.append(self._batch)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from forcetrack.sim.kernel.emit import Emitter, Target
 from forcetrack.sim.kernel.expand import Expander
-from forcetrack.sim.kernel.graph import BOOL, Graph, KernelError, Values, type_of
+from forcetrack.sim.kernel.graph import Graph, Values
 from forcetrack.sim.kernel.program import Program, Spec
 from forcetrack.sim.kernel.schedule import operands, schedule
 
@@ -25,7 +25,6 @@ class Lowered:
     text: str
     inputs: list[Port]  # only those that the program reads
     outputs: list[Port]
-    lanes: int
     stride: int  # [bytes] of a slot
     slots: int
     operations: int
@@ -33,10 +32,7 @@ class Lowered:
 
 def lower(program: Program, target: Target) -> Lowered:
     graph = Graph()
-    if any(type_of(spec.dtype) == BOOL for spec in (*program.inputs, *program.outputs)):
-        raise KernelError("Booleans cannot enter or leave a kernel; pass integers")
-    inputs = [graph.fresh("input", type_of(s.dtype), s.shape, graph.root) for s in program.inputs]
-    outputs = Expander(graph).expand(program.jaxpr, inputs)
+    inputs, outputs = Expander(graph).program(program)
     first, last = _flat(inputs), _flat(outputs)
     plan = schedule(graph, first, last)
     nodes = [node for piece in plan.pieces for node in piece.nodes]
@@ -47,7 +43,6 @@ def lower(program: Program, target: Target) -> Lowered:
         text=emitter.module(),
         inputs=[p for p in _ports(program.inputs, 0) if not read.isdisjoint(inputs[p.index].flat)],
         outputs=_ports(program.outputs, len(first)),
-        lanes=emitter.lanes,
         stride=emitter.stride,
         slots=plan.size,
         operations=len(nodes),

@@ -3,10 +3,11 @@
 import ctypes
 import functools
 import hashlib
+import json
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,12 @@ import jax
 import llvmlite
 from llvmlite import binding as llvm
 
-from forcetrack.sim.kernel import cache, cpu, gpu
+from forcetrack.sim.kernel import cache, cpu, gpu, wiring
 from forcetrack.sim.kernel.emit import Target
+from forcetrack.sim.kernel.graph import KernelError
 from forcetrack.sim.kernel.lower import Lowered, lower
 from forcetrack.sim.kernel.program import Program
+from forcetrack.sim.kernel.scan import Scan
 
 _log = logging.getLogger("forcetrack.kernel")
 _loaded: dict[str, Any] = {}  # Machine code must outlive every executable that calls it.
@@ -77,53 +80,87 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
-def _compile(
-    program: Program, target: Target, processor: Processor, build: Callable[[Lowered], bytes]
-) -> tuple[str, bytes]:
-    """A name for the kernel, and what `build` made of it now or in an earlier process."""
-    lowered = functools.cache(lambda: lower(program, target))
+def _name(*identity: Any) -> str:
     versions = cache.source_digest(Path(__file__).parent), llvmlite.__version__, jax.__version__
-    identity = program.key or lowered(), program.inputs, program.outputs, target, processor, versions
-    name = "forcetrack_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+    return "forcetrack_" + hashlib.sha256(repr((identity, versions)).encode()).hexdigest()[:32]
+
+
+def _compile(
+    program: Program, target: Target, processor: Processor, build: Callable[[str, Lowered], tuple[Any, bytes]]
+) -> tuple[str, Any, bytes]:
+    """A name for the kernel, and the facts and code that `build` made of it now or in an earlier process."""
+    lowered = functools.cache(lambda: lower(program, target))
+    name = _name(program.key or lowered(), program.inputs, program.outputs, target, processor)
 
     def built() -> bytes:
         _log.info("compiling %s", name)
-        return build(lowered())
+        facts, code = build(name, lowered())
+        return json.dumps(facts).encode() + b"\n" + code
 
-    return name, cache.fetch(name, built)
+    facts, code = cache.fetch(name, built).split(b"\n", 1)
+    return name, json.loads(facts), code
 
 
-def _register(name: str, platform: str, code: Callable[[], bytes]) -> None:
+def _link(name: str, code: Callable[[], bytes], symbols: Sequence[str], needs: Sequence[str] = ()) -> None:
+    """Load an object file once. It may call the libraries that it `needs`."""
     with _lock:
         if name not in _loaded:
-            builder = llvm.JITLibraryBuilder().add_object_img(code())
-            library = builder.add_current_process().export_symbol("handler").link(_linker(), name)
-            handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(library["handler"])
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform)
-            _loaded[name] = library
+            builder = llvm.JITLibraryBuilder().add_object_img(code()).add_current_process()
+            for other in dict.fromkeys(needs):
+                builder.add_jit_library(other)
+            for symbol in symbols:
+                builder.export_symbol(symbol)
+            _loaded[name] = builder.link(_linker(), name)
 
 
-def on_cpu(program: Program, worlds: int) -> tuple[str, list[jax.ShapeDtypeStruct]]:
+@functools.cache
+def _register(name: str, platform: str) -> None:
+    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(_loaded[name]["handler"])
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform)
+
+
+def _module(processor: Processor, text: str, symbols: Sequence[str], needs: Sequence[str] = ()) -> str:
+    name = _name(text, processor)
+    _link(name, lambda: cache.fetch(name, lambda: assemble(text, processor)), symbols, needs)
+    return name
+
+
+def _body(target: Target, processor: Processor, program: Program) -> wiring.Compiled:
+    def build(name: str, lowered: Lowered) -> tuple[Any, bytes]:
+        if lowered.stride != target.stride:
+            raise KernelError(
+                "a function that was traced with 64-bit types must be compiled with them enabled"
+            )
+        facts = [port.index for port in lowered.inputs], lowered.slots, lowered.operations
+        return facts, assemble(cpu.body_module(name, lowered), processor)
+
+    name, facts, code = _compile(program, target, processor, build)
+    _link(name, lambda: code, cpu.body_symbols(name))
+    return wiring.Compiled(name, *facts)
+
+
+def on_cpu(program: Program | Scan, worlds: int) -> tuple[str, list[jax.ShapeDtypeStruct]]:
     """The name under which XLA calls a program, and the scratch buffers that it needs: none."""
-    processor = host()
-    target = Target(0 if worlds == 1 else processor.vector_bytes)
-    name, code = _compile(
-        program, target, processor, lambda lowered: assemble(cpu.module(lowered), processor)
+    processor, sizes = host(), [spec.dtype.itemsize for spec in (*program.inputs, *program.outputs)]
+    itemsize = max(jax.dtypes.canonicalize_dtype(float).itemsize, *sizes)
+    target = Target(0 if worlds == 1 else processor.vector_bytes, itemsize)
+    plan = wiring.plan(program, functools.partial(_body, target, processor))
+    movers = [_module(processor, *cpu.mover_module(target, size)) for size in cpu.itemsizes(plan)]
+    name = _module(
+        processor, *cpu.driver_module(plan, target), [*movers, *(run.body.name for run in plan.runs)]
     )
-    _register(name, "cpu", lambda: code)
+    _register(name, "cpu")
     return name, []
 
 
 def on_cuda(program: Program, worlds: int) -> tuple[str, list[jax.ShapeDtypeStruct]]:
     """As `on_cpu`. The scratch buffer is the workspace, with a row for each warp."""
 
-    def build(lowered: Lowered) -> bytes:
-        return b"%d " % (lowered.slots * lowered.stride) + assemble(
-            gpu.device_module(lowered, program), NVIDIA
-        )
+    def build(_: str, lowered: Lowered) -> tuple[int, bytes]:
+        return lowered.slots * lowered.stride, assemble(gpu.device_module(lowered, program), NVIDIA)
 
-    name, code = _compile(program, gpu.TARGET, NVIDIA, build)
-    size, ptx = code.split(b" ", 1)
-    _register(name, "CUDA", lambda: assemble(gpu.host_module(ptx, program), host()))
+    name, size, ptx = _compile(program, gpu.TARGET, NVIDIA, build)
+    _link(name, lambda: assemble(gpu.host_module(ptx, program), host()), ["handler"])
+    _register(name, "CUDA")
     warps = min(max(-(-worlds // gpu.WARP), 1), gpu.MOST_WARPS)
-    return name, [jax.ShapeDtypeStruct((warps, int(size)), "uint8")]
+    return name, [jax.ShapeDtypeStruct((warps, size), "uint8")]

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forcetrack.sim import kernel
-from forcetrack.sim.kernel import cache, cpu, ffi, gpu, native
+from forcetrack.sim.kernel import cache, cpu, ffi, gpu, native, wiring
 from forcetrack.sim.kernel.call import call
 from forcetrack.sim.kernel.emit import Target
 from forcetrack.sim.kernel.lower import lower
@@ -44,8 +44,16 @@ def test_it_compiles_for_arm_and_for_nvidia():
         gpu.device_module(lower(program, gpu.TARGET), program), native.NVIDIA
     )
     arm = native.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
-    code = native.assemble(cpu.module(lower(program, Target(arm.vector_bytes))), arm)
-    assert (code[:4], code[18]) == (b"\x7fELF", 183)  # the machine number of AArch64
+    target = Target(arm.vector_bytes)
+    plan = wiring.plan(program, lambda _: wiring.Compiled("name", [0], 99, 99))
+    movers = (cpu.mover_module(target, itemsize)[0] for itemsize in (1, 4))
+    for text in (
+        cpu.body_module("name", lower(program, target)),
+        cpu.driver_module(plan, target)[0],
+        *movers,
+    ):
+        code = native.assemble(text, arm)
+        assert (code[:4], code[18]) == (b"\x7fELF", 183)  # the machine number of AArch64
 
 
 ROW = Spec((3,), np.dtype("float32"))

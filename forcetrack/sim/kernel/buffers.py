@@ -10,14 +10,14 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from forcetrack.sim import kernel
+from forcetrack.sim.kernel.call import vary_alike
 
 _put = Primitive("put_row")
 
 
 def put_row(rows: Array, row: Array, index: Array) -> Array:
     """The row at `index` must exist, and must not have been written before."""
-    return _put.bind(*kernel.vary_alike((rows, row.astype(rows.dtype), index)), axis=0)
+    return _put.bind(*vary_alike((rows, row.astype(rows.dtype), index)), axis=0)
 
 
 def _update(rows: Array, row: Array, index: Array, *, axis: int) -> Array:
@@ -25,7 +25,7 @@ def _update(rows: Array, row: Array, index: Array, *, axis: int) -> Array:
 
 
 def _jvp(primals: Any, tangents: Any, *, axis: int) -> tuple[Array, Array]:
-    moved = kernel.vary_alike((*map(ad.instantiate_zeros, tangents[:2]), primals[2]))
+    moved = vary_alike((*map(ad.instantiate_zeros, tangents[:2]), primals[2]))
     return _put.bind(*primals, axis=axis), _put.bind(*moved, axis=axis)
 
 
