@@ -12,13 +12,12 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from forcetrack.sim import actuation, equations, impacts, kinematics, rows, snapshot, solver, spatial
+from forcetrack.sim import actuation, equations, impacts, kernel, kinematics, rows, snapshot, solver, spatial
 from forcetrack.sim.equations import Given
 from forcetrack.sim.impacts import Approach
 from forcetrack.sim.kernel import Pass
 from forcetrack.sim.laws import Clock
 from forcetrack.sim.solver import Solution
-from forcetrack.sim.spatial import select
 from forcetrack.sim.state import Health, PairForces
 from forcetrack.sim.topology import Topology
 
@@ -63,17 +62,15 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
     step, length = parameters.timestep, jnp.where(impact, 0.0, carry.left)
     clock = Clock(length, (length + step) / 2, impact)
     warm = _split(topology, lax.stop_gradient(carry.warm_start))
-    loaded = jnp.any(warm.points != 0, 1)
     inputs, activation = actuation.activate(topology, parameters, given.activation, given.act)
 
-    watched = _watch(topology, given, carry, index, loaded, clock)
+    watched = _watch(topology, given, carry, index, warm.points, clock)
     q, remainder = kinematics.drift(topology.joints, carry.q, length / 2 * carry.qd, carry.remainder)
     scene = snapshot.observe(
         topology, parameters, q, carry.qd, _mocap(given, carry.left - length / 2), clock.horizon
     )
-    scene = snapshot.refined(topology, scene, remainder)
     problem = equations.pose(
-        topology, given, scene, rows.Motion(q, carry.qd, q, clock), inputs, watched, loaded
+        topology, given, scene, rows.Motion(q, carry.qd, q, clock), inputs, watched, warm.points, remainder
     )
     iterations = jnp.int32(0)
     if found is None:
@@ -86,10 +83,15 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
 
     cut, time = jnp.array(False), length
     if watched is not None:
-        cut, time = impacts.first_impact(watched, outcome.change, length, step)
-    kinetic = solution.change @ problem.mass @ solution.change / 2
-    share = jnp.where(
-        impact, impacts.affordable(outcome.work, kinetic), spatial.divide(time, length, ~impact)
+        cut, time = lax.cond(
+            watched.any,
+            lambda: impacts.first_impact(watched, outcome.change, length, step),
+            lambda: (cut, time),
+        )
+    share = lax.cond(
+        impact,
+        lambda: impacts.affordable(outcome.work, solver.kinetic(topology, problem, solution.change)),
+        lambda: spatial.divide(time, length, ~impact),
     )
     change = share * solution.change
     travel = time * (carry.qd + change / 2)
@@ -128,7 +130,7 @@ def _split(topology: Topology, warm_start: Array) -> Solution:
 
 
 def _watch(
-    topology: Topology, given: Given, carry: Carry, index: Array, loaded: Array, clock: Clock
+    topology: Topology, given: Given, carry: Carry, index: Array, warm: Array, clock: Clock
 ) -> Approach | None:
     """Look at the gaps at the start of the pass, if any of them could end in a timed impact."""
     if not topology.pairs.groups:
@@ -142,10 +144,18 @@ def _watch(
         scene = snapshot.observe(
             topology, parameters, carry.q, carry.qd, _mocap(given, carry.left), clock.horizon
         )
-        twists = select(scene.twists, solver.point_bodies(topology))
-        masks = select(bounces, pair), select(rigid, pair) & stirred, loaded
-        return impacts.approach(scene.contacts, twists, *masks, clock.length)
+        kinds = kernel.pick((bounces, rigid & stirred), pair)
+        items = scene.contacts, kernel.pick(scene.twists, topology.point_bodies), *kinds, warm
+        (found,) = solver.over_points(
+            topology,
+            lambda _, item, length: [impacts.approach(*item, length)],
+            scene.contacts.near,
+            items,
+            clock.length,
+            [None],
+        )
+        return Approach(found[0].any(), *found)
 
     zeros = jnp.zeros(len(pair), carry.q.dtype)
     needed = ~clock.impact & (index < impacts.PASSES) & (bounces.any() | stirred)
-    return lax.cond(needed, look, lambda: Approach(zeros > 0, zeros, zeros))
+    return lax.cond(needed, look, lambda: Approach(jnp.array(False), zeros > 0, zeros, zeros))

@@ -11,7 +11,7 @@ from forcetrack.sim import kinematics, spatial
 from forcetrack.sim.kinematics import Poses
 from forcetrack.sim.parameters import Parameters
 from forcetrack.sim.spatial import apply, cross, halves, join, select
-from forcetrack.sim.topology import Table, Topology
+from forcetrack.sim.topology import Topology
 
 
 class Inertias(NamedTuple):
@@ -25,6 +25,13 @@ class Inertias(NamedTuple):
         angular, linear = halves(twist)
         torque = apply(self.rotational, angular) + cross(self.moment, linear)
         return join(torque, self.mass * linear - cross(self.moment, angular))
+
+    def blocks(self) -> Float[Array, "body 6 6"]:
+        moment, mass = (
+            spatial.skew(self.moment),
+            self.mass[..., None] * np.eye(3, dtype=self.mass.dtype)[None],
+        )
+        return jnp.block([[self.rotational, moment], [-moment, mass]])
 
 
 def _mirror(matrices: Array) -> Array:
@@ -40,15 +47,10 @@ def inertias(parameters: Parameters, poses: Poses) -> Inertias:
     return Inertias(mass, mass * centre, _mirror(central - offset))
 
 
-def carried_by(topology: Topology) -> Table:
-    """(dof, dof) true where the second is the first or comes before it on the way to the root."""
-    return np.tril(topology.tree.body_dofs[topology.dof_body]).astype(bool)
-
-
-def mass_matrix(topology: Topology, parameters: Parameters, poses: Poses, bodies: Inertias) -> Array:
+def mass_diagonal(topology: Topology, axes: Array, bodies: Inertias) -> Float[Array, " dof"]:
+    """Of the mass matrix, less the armatures. The matrix itself is never built."""
     composite = Inertias(*(select(kinematics.subtree_sums(topology, x), topology.dof_body) for x in bodies))
-    lower = jnp.where(carried_by(topology), composite.times(poses.axes) @ poses.axes.T, 0.0)
-    return _mirror(lower) + jnp.diag(parameters.dof_armature)
+    return spatial.dot(axes, composite.times(axes))
 
 
 def bias_forces(

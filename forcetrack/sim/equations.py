@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from forcetrack.sim import actuation, contact, dynamics, kinematics, laws, rows, solver, spatial
+from forcetrack.sim import actuation, contact, dynamics, kernel, kinematics, laws, rows, solver, spatial
 from forcetrack.sim.impacts import Approach
 from forcetrack.sim.kernel import Bins
+from forcetrack.sim.laws import Clock
 from forcetrack.sim.parameters import Parameters
 from forcetrack.sim.snapshot import Scene
 from forcetrack.sim.solver import Problem, Solution
-from forcetrack.sim.spatial import dot, select
+from forcetrack.sim.spatial import dot
 from forcetrack.sim.state import PairForces
 from forcetrack.sim.topology import Topology
 
@@ -47,12 +48,15 @@ def pose(
     motion: rows.Motion,
     inputs: Array,
     watched: Approach | None,
-    loaded: Array,
+    warm: Array,
+    remainder: Array,
 ) -> Problem:
-    """The equations of a pass."""
+    """The equations of a pass. `warm` holds the points' last forces, and `remainder` what q lacks."""
     parameters, poses, (q, qd, _, clock) = given.parameters, scene.poses, motion
     inertias = dynamics.inertias(parameters, poses)
-    mass = dynamics.mass_matrix(topology, parameters, poses, inertias)
+    masses = lax.stop_gradient(
+        dynamics.mass_diagonal(topology, poses.axes, inertias) + parameters.dof_armature
+    )
     # The velocity in the middle of the pass, foreseen from the last step, makes this second order.
     bias = dynamics.bias_forces(topology, parameters, poses, inertias, qd + clock.length / 2 * given.qdd)
 
@@ -65,16 +69,15 @@ def pose(
     force = motors @ drive.moment - bias - stiffness * stretch - damping * qd
     if given.push is not None:
         force += dynamics.pushed(topology, parameters, poses, given.push)
-    impulse, slope = laws.spring(force, stiffness, damping, qd, jnp.diagonal(mass), clock)
-    mass += jnp.diag(slope)
+    impulse, slope = laws.spring(force, stiffness, damping, qd, masses, clock)
 
-    motion = motion._replace(diagonal=lax.stop_gradient(jnp.diagonal(mass)))
+    motion = motion._replace(diagonal=lax.stop_gradient(masses + slope))
     scalars = rows.build(topology, parameters, poses, scene.scripted, drive, motion)
+    smooth = inertias, parameters.dof_armature + slope, motion.diagonal, impulse, qd, poses.axes, scalars
     if scene.contacts is None or watched is None:
-        return Problem(mass, impulse, qd, poses.axes, scalars, None, jnp.zeros(0, bool), clock.length)
+        return Problem(*smooth, None, jnp.zeros(0, bool), clock.length)
 
     pairs, parts = topology.pairs, unknowns(topology, q.dtype).points.shape[1]
-    bodies = solver.point_bodies(topology)
     mobility = lax.stop_gradient(dynamics.mobilities(topology, poses, motion.diagonal))
     material = contact.Material(
         parameters.pair_friction,
@@ -83,13 +86,21 @@ def pose(
         parameters.pair_damping,
         jnp.full_like(parameters.pair_damping, parameters.body_mass.sum()),
     )
-    material = jax.tree.map(lambda x: select(x, pairs.point_pair), material)
-    items = scene.contacts, material, select(scene.twists, bodies), select(mobility, bodies), loaded
-    near = scene.contacts.near
-    (points,) = solver.over_points(
-        topology, lambda _, item, clock: [contact.prepare(*item, clock, parts)], near, items, clock, [None]
+
+    def one(near: Array, item: Any, clock: Clock) -> list[contact.Point]:
+        found, material, (twists, mobility), warm, rounded = item
+        shift = lax.stop_gradient(dot(found.normal, contact.velocity(found.arms, rounded)))
+        found = found._replace(gap=found.gap + jnp.where(near, shift, 0.0))
+        return [contact.prepare(found, material, twists, mobility, jnp.any(warm != 0), clock, parts)]
+
+    bodies = kernel.pick((scene.twists, mobility), topology.point_bodies)
+    rounded = solver.point_twists(topology, *lax.stop_gradient((poses.axes, remainder)))
+    items, near = (
+        (scene.contacts, kernel.pick(material, pairs.point_pair), bodies, warm, rounded),
+        scene.contacts.near,
     )
-    return Problem(mass, impulse, qd, poses.axes, scalars, points, near & ~watched.open, clock.length)
+    (points,) = solver.over_points(topology, one, near, items, clock, [None])
+    return Problem(*smooth, points, near & ~watched.open, clock.length)
 
 
 class Outcome(NamedTuple):
@@ -116,7 +127,7 @@ def outcome(topology: Topology, scene: Scene, problem: Problem, solution: Soluti
         return [forces, change, dot(impulse, point.velocity), *wrenches]
 
     pair = topology.pairs.point_pair
-    origins = select(scene.poses.origin, solver.point_bodies(topology)[:, 1])
+    origins = kernel.pick(scene.poses.origin, topology.point_bodies[:, 1])
     items = (
         problem.points,
         solution.points,

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
@@ -19,23 +18,24 @@ _NO_ENERGY = 1e-16  # [J] The derivative of a division by much less would overfl
 class Approach(NamedTuple):
     """Points at the start of a pass."""
 
+    any: Bool[Array, ""]
     open: Bool[Array, " point"]  # left out of the solver, and watched for an impact
     gap: Float[Array, " point"]  # [m]
     speed: Float[Array, " point"]  # [m/s], negative when closing
 
 
 def approach(
-    contacts: Contacts, twists: Array, bounces: Array, plastic: Array, loaded: Array, length: Array
-) -> Approach:
-    """Decide which points to watch.
+    point: Contacts, twists: Array, bounces: Array, plastic: Array, warm: Array, length: Array
+) -> tuple[Array, Array, Array]:
+    """Whether to watch a point, whose last force was `warm`, and its gap and speed.
 
     The solver times a landing that does not bounce by itself, by looking one step ahead. It needs
     help only where it had no step before: at the start, and just after an impact.
     """
-    gap, speed = (contacts.gap, dot(contacts.normal, jax.vmap(contact.velocity)(contacts.arms, twists)))
-    closed = (speed > -laws.SETTLE_SPEED) & (loaded | (gap < laws.SETTLE_GAP + 3 * contacts.noise))
+    gap, speed = point.gap, dot(point.normal, contact.velocity(point.arms, twists))
+    closed = (speed > -laws.SETTLE_SPEED) & (jnp.any(warm != 0) | (gap < laws.SETTLE_GAP + 3 * point.noise))
     sudden = plastic & (gap + length / 2 * speed < 0)
-    return Approach(contacts.near & ~closed & (bounces | sudden), gap, speed)
+    return point.near & ~closed & (bounces | sudden), gap, speed
 
 
 def first_impact(watched: Approach, change: Array, length: Array, timestep: Array) -> tuple[Array, Array]:

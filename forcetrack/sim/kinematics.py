@@ -151,8 +151,7 @@ def twists(topology: Topology, axes: Array, qd: Array) -> Float[Array, "body 6"]
 
 def subtree_sums(topology: Topology, values: Array) -> Array:
     """For each body, the sum over it and all that hangs from it."""
-    # From the leaves up, so that the kernel finds the partial sums again.
-    return jnp.tensordot(topology.tree.subtree[:, ::-1], jnp.flip(values, 0), 1)
+    return jnp.tensordot(topology.tree.subtree, values, 1)
 
 
 def joint_forces(topology: Topology, axes: Array, wrenches: Array) -> Float[Array, " dof"]:

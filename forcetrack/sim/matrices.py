@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from forcetrack.sim import dynamics, kinematics
-from forcetrack.sim.spatial import apply, dot, select
+from forcetrack.sim import kinematics
+from forcetrack.sim.spatial import apply, dot, row_at, select, with_row
 from forcetrack.sim.topology import Table, Topology
 
 
@@ -17,7 +17,7 @@ def _by_dof(topology: Topology, values: Array) -> Array:
 
 def of_bodies(topology: Topology, axes: Array, blocks: Float[Array, "body 6 6"]) -> Array:
     """Each block takes a body's twist to a wrench on the same body."""
-    own, carried = _by_dof(topology, blocks), dynamics.carried_by(topology)
+    own, carried = _by_dof(topology, blocks), topology.carried_by
     lower = jnp.where(carried, apply(own.mT, axes) @ axes.T, 0.0)
     return lower + jnp.where(np.tril(carried, -1).T, axes @ apply(own, axes).T, 0.0)
 
@@ -33,20 +33,22 @@ def of_links(topology: Topology, axes: Array, links: Table, forth: Array, back: 
 
 
 def factor(matrix: Array) -> Array:
-    """LU factors with the dofs reversed: going from the leaves to the root fills in no zero of a tree."""
+    """LU factors in one array, with no pivoting."""
     index = jnp.arange(len(matrix), dtype=jnp.int32)
 
     def eliminate(matrix: Array, k: Array) -> tuple[Array, None]:
-        row, column = (lax.dynamic_index_in_dim(matrix, k, axis, keepdims=False) for axis in (0, 1))
-        later, pivot = index > k, lax.dynamic_index_in_dim(row, k, keepdims=False)
-        ratios = jnp.where(later, column * (1 / pivot), 0.0)
-        matrix = lax.dynamic_update_index_in_dim(matrix, jnp.where(later, ratios, column), k, 1)
+        row, column, later = row_at(matrix, k), row_at(matrix, k, 1), index > k
+        ratios = jnp.where(later, column * (1 / row_at(row, k)), 0.0)
+        matrix = with_row(matrix, k, jnp.where(later, ratios, column), 1)
         return matrix - jnp.outer(ratios, jnp.where(later, row, 0.0)), None
 
-    return lax.scan(eliminate, jnp.flip(matrix), index)[0]
+    return lax.scan(eliminate, matrix, index)[0]
 
 
-def solve(factors: Array, vector: Array) -> Array:
-    column = jnp.flip(vector)[:, None]
-    column = lax.linalg.triangular_solve(factors, column, left_side=True, lower=True, unit_diagonal=True)
-    return jnp.flip(lax.linalg.triangular_solve(factors, column, left_side=True)[:, 0])
+def below(factors: Array, columns: Array) -> Array:
+    """Divide by the lower factor."""
+    return lax.linalg.triangular_solve(factors, columns, left_side=True, lower=True, unit_diagonal=True)
+
+
+def above(factors: Array, columns: Array, left_side: bool = True) -> Array:
+    return lax.linalg.triangular_solve(factors, columns, left_side=left_side)

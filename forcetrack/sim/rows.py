@@ -83,6 +83,20 @@ def count(topology: Topology) -> tuple[int, int]:
     return constraints + len(_sprung(topology)) + len(topology.actuators.servo), constraints
 
 
+def are_single(topology: Topology) -> bool:
+    """Whether each row acts on one dof, and so adds only to the diagonal of Newton's matrix."""
+    joints, tendons, actuators = topology.joints, topology.tendons, topology.actuators
+    used = [*tendons.limited, *np.flatnonzero(tendons.friction), *_sprung(topology)]
+    moments = np.concatenate([tendons.moment[used], actuators.moment[actuators.servo]])
+    wide = [
+        np.count_nonzero(moments, 1) > 1,
+        actuators.wrench[actuators.servo],
+        actuators.in_parent[actuators.servo],
+        joints.kind[joints.limited] == Joint.BALL,
+    ]
+    return not (topology.couplings or topology.attachments or any(x.any() for x in wide))
+
+
 def build(
     topology: Topology, parameters: Parameters, poses: Poses, scripted: Array, drive: Drive, motion: Motion
 ) -> Rows:

@@ -15,9 +15,10 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from forcetrack.sim import contact, kernel, kinematics, laws, matrices
+from forcetrack.sim import contact, kernel, kinematics, laws, newton
 from forcetrack.sim.collision import UNROLLED_POINTS
 from forcetrack.sim.contact import Point
+from forcetrack.sim.dynamics import Inertias
 from forcetrack.sim.kernel import Bins
 from forcetrack.sim.rows import Rows
 from forcetrack.sim.spatial import apply, clamp, select, with_value
@@ -37,7 +38,9 @@ _WILD = 4.0  # A change with this many times the energy of the motion itself has
 class Problem(NamedTuple):
     """mass @ change = impulse + what the rows and the points add"""
 
-    mass: Float[Array, "dof dof"]  # with the implicit part of the joints' springs and dampers
+    inertias: Inertias
+    armature: Float[Array, " dof"]  # with the implicit part of the joints' springs and dampers
+    masses: Float[Array, " dof"]  # the diagonal of the mass matrix, which only scales the solver
     impulse: Float[Array, " dof"]
     qd: Float[Array, " dof"]  # before the pass
     axes: Float[Array, "dof 6"]
@@ -67,20 +70,29 @@ def _tolerance(problem: Problem, count: Array) -> Array:
 def over_points(
     topology: Topology, function: Any, active: Array, items: Any, shared: Any, bins: Any
 ) -> list[Any]:
-    return kernel.sweep(function, active, items, shared, bins, unroll=len(active) <= UNROLLED_POINTS)
+    return kernel.sweep(
+        function,
+        active,
+        items,
+        shared,
+        bins,
+        unroll=max(len(topology.point_bodies), len(active)) <= UNROLLED_POINTS,
+    )
 
 
-def point_bodies(topology: Topology) -> np.ndarray:
-    return topology.pairs.bodies[topology.pairs.point_pair]
-
-
-def point_twists(topology: Topology, axes: Array, qd: Array) -> Float[Array, "point 2 6"]:
-    return select(kinematics.twists(topology, axes, qd), point_bodies(topology))
+def point_twists(topology: Topology, axes: Array, qd: Array) -> Any:
+    """The twists of the two bodies of each point, as items."""
+    return kernel.pick(kinematics.twists(topology, axes, qd), topology.point_bodies)
 
 
 def body_bins(topology: Topology) -> list[Bins]:
     """Sum over the points of each first body, and of each second."""
-    return [Bins.of(side, len(topology.tree.subtree)) for side in point_bodies(topology).T]
+    return [Bins.of(side, len(topology.tree.subtree)) for side in topology.point_bodies.T]
+
+
+def kinetic(topology: Topology, problem: Problem, qd: Array) -> Array:
+    twists = kinematics.twists(topology, problem.axes, qd)
+    return (jnp.sum(twists * problem.inertias.times(twists)) + problem.armature @ qd**2) / 2
 
 
 def _linearize_rows(rows: Rows, now: Solution, give: Array) -> tuple[Array, Array, Array]:
@@ -104,18 +116,24 @@ def _evaluate(
     """The modelled impulses, and in place of a change the momentum that they leave unbalanced."""
     rows = _linearize_rows(problem.rows, now, give)[0]
     rows = with_value(now.rows, rows) if solved else rows
-    residual = problem.impulse - problem.mass @ now.change + rows @ problem.rows.jacobian
-    if problem.points is None:
-        return Solution(residual, rows, now.points)
+    twists = kinematics.twists(topology, problem.axes, now.change)
+    wrenches, points = -problem.inertias.times(twists), now.points
 
     def one(active: Array, item: Any, shared: Any) -> list[Array]:
         model, jacobians = _model(active, *item, *shared, solved)
         return [model.impulse, *(model.impulse @ jacobians)]
 
-    items = problem.points, now.points, point_twists(topology, problem.axes, now.change)
-    bins = [None, *body_bins(topology)]
-    points, first, second = over_points(topology, one, problem.active, items, (problem.step, give), bins)
-    return Solution(residual + kinematics.joint_forces(topology, problem.axes, first + second), rows, points)
+    if problem.points is not None:
+        items, bins = (
+            (problem.points, points, kernel.pick(twists, topology.point_bodies)),
+            body_bins(topology),
+        )
+        points, first, second = over_points(
+            topology, one, problem.active, items, (problem.step, give), [None, *bins]
+        )
+        wrenches += first + second
+    residual = problem.impulse - problem.armature * now.change + rows @ problem.rows.jacobian
+    return Solution(residual + kinematics.joint_forces(topology, problem.axes, wrenches), rows, points)
 
 
 @partial(jax.jit, static_argnums=6)
@@ -128,54 +146,55 @@ def _model(
 
 
 @partial(jax.jit, static_argnums=0)
-def _factor(topology: Topology, problem: Problem, now: Solution, give: Array) -> Array:
+def _factor(topology: Topology, problem: Problem, now: Solution, give: Array) -> newton.Factors:
     """The factors of Newton's matrix, which friction makes unsymmetric."""
-    jacobian, slope = problem.rows.jacobian, _linearize_rows(problem.rows, now, give)[1]
-    matrix = problem.mass + jacobian.T @ (slope[:, None] * jacobian)
+    axes, slope = problem.axes, _linearize_rows(problem.rows, now, give)[1]
+    terms = newton.Terms(problem.inertias.blocks(), problem.armature, problem.rows.jacobian, slope)
     if problem.points is None:
-        return matrices.factor(matrix)
-    axes, (links, link) = problem.axes, np.unique(point_bodies(topology), axis=0, return_inverse=True)
+        return newton.factor(topology, axes, terms, None)
+    twists, bodies = kinematics.twists(topology, axes, now.change), topology.point_bodies
 
-    def one(active: Array, item: Any, shared: Any) -> list[Any]:
-        """A point stiffens each of its bodies as an inertia would, and couples the two."""
-        model, (first, second) = _model(active, *item, *shared)
-        ours, theirs = first.T @ model.slope, second.T @ model.slope
-        return [ours @ first, theirs @ second, (ours @ second, theirs @ first, jnp.trace(model.slope))]
+    def sweep(function: Any, points: np.ndarray, items: Any, bins: Any) -> list[Any]:
+        def one(active: Array, item: Any, shared: Any) -> list[Any]:
+            model, jacobians = _model(active, *item[1:], *shared)
+            return function(model.slope, jacobians, item[0])
 
-    items = problem.points, now.points, point_twists(topology, axes, now.change)
-    bins = [*body_bins(topology), Bins.of(link.ravel(), len(links))]
-    first, second, across = over_points(topology, one, problem.active, items, (problem.step, give), bins)
-    matrix += matrices.of_bodies(topology, axes, first + second)
-    (moving,) = np.nonzero(topology.tree.moves[links].all(1))
-    if not len(moving):
-        return matrices.factor(matrix)
-    forth, back, sizes = (select(x, moving) for x in across)
+        items = items, *kernel.pick((problem.points, now.points), points), kernel.pick(twists, bodies[points])
+        return over_points(topology, one, select(problem.active, points), items, (problem.step, give), bins)
 
-    def coupled() -> Array:
-        return matrices.factor(matrix + matrices.of_links(topology, axes, links[moving], forth, back))
+    def own(slope: Array, jacobians: Array, _: Any) -> list[Array]:
+        """A point stiffens each of its bodies as an inertia would."""
+        return [*(x.T @ slope @ x for x in jacobians), jnp.trace(slope)]
 
-    # While no two moving bodies press on each other, the matrix keeps the zeros of its trees.
-    return lax.cond(jnp.any(sizes > 0), coupled, lambda: matrices.factor(matrix))
+    linked = topology.tree.moves[bodies].all(1)
+    first, second, sizes = sweep(own, np.arange(len(bodies)), (), [*body_bins(topology), Bins.of(linked, 2)])
+    links = newton.Links(np.flatnonzero(linked), sizes[1] > 0, sweep) if linked.any() else None
+    return newton.factor(topology, axes, terms._replace(blocks=terms.blocks + first + second), links)
 
 
 @partial(jax.jit, static_argnums=0)
 def _correct(
-    topology: Topology, problem: Problem, now: Solution, give: Array, factors: Array, modelled: Solution
+    topology: Topology,
+    problem: Problem,
+    now: Solution,
+    give: Array,
+    factors: newton.Factors,
+    modelled: Solution,
 ) -> Solution:
     """The further change that balances momentum, and the impulses at it. Linear in `modelled`."""
-    further = matrices.solve(factors, modelled.change)
+    further = newton.solve(topology, problem.axes, factors, modelled.change)
     rows = modelled.rows - _linearize_rows(problem.rows, now, give)[1] * (problem.rows.jacobian @ further)
     if problem.points is None:
         return Solution(further, rows, modelled.points)
 
     def one(active: Array, item: Any, shared: Any) -> list[Array]:
-        model, jacobians = _model(active, *item[1:], *shared)
-        return [model.slope @ apply(jacobians, item[0]).sum(0)]
+        model, jacobians = _model(active, *item[2:], *shared)
+        return [item[0] - model.slope @ apply(jacobians, item[1]).sum(0)]
 
     twists = [point_twists(topology, problem.axes, qd) for qd in (further, now.change)]
-    items = twists[0], problem.points, now.points, twists[1]
-    (relief,) = over_points(topology, one, problem.active, items, (problem.step, give), [None])
-    return Solution(further, rows, modelled.points - relief)
+    items = modelled.points, twists[0], problem.points, now.points, twists[1]
+    (points,) = over_points(topology, one, problem.active, items, (problem.step, give), [None])
+    return Solution(further, rows, points)
 
 
 def _misses(topology: Topology, problem: Problem, now: Solution, give: Array, tolerance: Array) -> Array:
@@ -215,7 +234,7 @@ def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solut
     """The solution, with no derivative, and the number of iterations that it took."""
     problem, guess = lax.stop_gradient((problem, guess))
 
-    masses = jnp.diagonal(problem.mass)
+    masses = problem.masses
     plausible = _WILD * (masses @ (problem.qd**2 + 1) + jnp.sum(problem.impulse**2 / masses))
 
     exchanges = bool(topology.tree.moves[topology.pairs.bodies].all(1).any())

@@ -184,3 +184,17 @@ class Topology:
     @cached_property
     def dof_body(self) -> Table:
         return self.joints.body[self.joints.dof_joint]
+
+    @cached_property
+    def carried_by(self) -> Table:
+        """(dof, dof) true where the second is the first or comes before it on the way to the root."""
+        return np.tril(self.tree.body_dofs[self.dof_body]).astype(bool)
+
+    @cached_property
+    def dof_root(self) -> Table:
+        """The first dof of the tree that each is in."""
+        return self.carried_by.argmax(1)
+
+    @cached_property
+    def point_bodies(self) -> Table:
+        return self.pairs.bodies[self.pairs.point_pair]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from forcetrack import sim
-from forcetrack.sim import actuation, dynamics, kinematics
+from forcetrack.sim import actuation, dynamics, kinematics, matrices
 from tests import robots
 from tests.scenes import FLOOR, body, words, xml
 
@@ -74,7 +74,8 @@ def assert_same_dynamics(system):
         inertias = dynamics.inertias(parameters, poses)
         drive = actuation.drive(topology, parameters, poses, q, qd, inputs)
         return (
-            dynamics.mass_matrix(topology, parameters, poses, inertias),
+            matrices.of_bodies(topology, poses.axes, inertias.blocks())
+            + jax.numpy.diag(parameters.dof_armature),
             dynamics.bias_forces(topology, parameters, poses, inertias, qd),
             drive.force.clip(*parameters.actuator_force_range.T) @ drive.moment,
         )

@@ -1,6 +1,6 @@
 """Find the contact points of every pair, skipping the pairs that are far apart."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from forcetrack.sim import kernel, laws, spatial
 from forcetrack.sim.collision.table import collider
-from forcetrack.sim.collision.touch import FAR, Geom
+from forcetrack.sim.collision.touch import Geom
 from forcetrack.sim.kinematics import Poses
 from forcetrack.sim.parameters import Parameters
 from forcetrack.sim.spatial import apply, select
@@ -31,8 +31,13 @@ class Contacts(NamedTuple):
     noise: Float[Array, " point"]  # [m] How wrong rounding may have made the gap.
 
 
+class _Placed(NamedTuple):
+    geom: Geom  # about the origin of its tree
+    origin: Float[Array, "3"]
+    radius: Array  # [m] of a sphere that holds it; zero for a plane
+
+
 def _radius(group: Group, side: int, size: Array) -> Array:
-    """Of a sphere that holds the geom; zero for a plane."""
     shape = group.shapes[side]
     if shape == Shape.MESH and group.hull is not None:
         return jnp.full(len(size), np.linalg.norm(group.hull[0], axis=1).max(), size.dtype)
@@ -49,79 +54,61 @@ def find(
     poses: Poses,
     twists: Array,
     horizon: Array,
-) -> Contacts:
+) -> tuple[Contacts, Float[Array, " pair"]]:
+    """The points, of which only those that are near mean anything, and the smallest gap of each pair."""
     pairs, body = topology.pairs, topology.geom_body
-    rotation, twist = select(poses.rotation, body), select(twists, body)
+    rotation, twist, origin = (select(x, body) for x in (poses.rotation, twists, poses.origin))
     pos = select(poses.pos, body) + apply(rotation, placements.geom_pos)
     shift = horizon * spatial.point_velocity(twist, pos)
     geoms = Geom(pos, rotation @ spatial.matrix(placements.geom_quat), parameters.geom_size, shift)
     travel, turn = spatial.norm(shift), horizon * spatial.norm(twist[:, :3])
 
-    sides, fastest = [], jnp.zeros((), pos.dtype)
+    sides, speeds = [], []
     for group in pairs.groups:
-        index = pairs.geoms[group.start : group.stop].T
-        both = [jax.tree.map(lambda x, i=i: select(x, i), geoms) for i in index]
-        radii = [_radius(group, side, both[side].size) for side in (0, 1)]
-        for i, radius in zip(index, radii, strict=True):
-            fastest = jnp.maximum(fastest, (select(travel, i) + select(turn, i) * radius).max())
-        sides.append((both, radii))
+        sides.append([_Placed(geoms, origin, _radius(group, side, geoms.size)) for side in (0, 1)])
+        for index, side in zip(pairs.geoms[group.start : group.stop].T, sides[-1], strict=True):
+            speeds.append(select(travel + turn * side.radius, np.unique(index)))
     # One collision can pass twice a body's speed on to another, which may meet a third head on.
-    reach = jax.lax.stop_gradient(3 * fastest + horizon * _SPARE_SPEED)
+    reach = jax.lax.stop_gradient(3 * jnp.concatenate(speeds).max() + horizon * _SPARE_SPEED)
 
-    found = [
-        _collide(topology, parameters, poses, group, *side, reach)
-        for group, side in zip(pairs.groups, sides, strict=True)
-    ]
+    found = [_collide(topology, parameters, *both, reach) for both in zip(pairs.groups, sides, strict=True)]
     return jax.tree.map(lambda *x: jnp.concatenate(x), *found)
 
 
 def _collide(
-    topology: Topology,
-    parameters: Parameters,
-    poses: Poses,
-    group: Group,
-    geoms: list[Geom],
-    radii: list[Array],
-    reach: Array,
-) -> Contacts:
-    rows = slice(group.start, group.stop)
-    bodies, margin = topology.pairs.bodies[rows], topology.pairs.margin[rows]
-    origins = select(poses.origin, bodies)
-    # Work about the origin of a body that moves, where numbers are small.
-    first_moves = topology.tree.moves[bodies[:, :1]]
-    offsets = origins - jnp.where(first_moves, origins[:, 0], origins[:, 1])[:, None]
-    first, second = (geom._replace(pos=geom.pos + offsets[:, side]) for side, geom in enumerate(geoms))
+    topology: Topology, parameters: Parameters, group: Group, sides: list[_Placed], reach: Array
+) -> tuple[Contacts, Array]:
+    rows, function = slice(group.start, group.stop), collider(group)
+    index, margin = topology.pairs.geoms[rows].T, jnp.asarray(topology.pairs.margin[rows], reach.dtype)
+    unroll = len(margin) * group.points <= UNROLLED_POINTS
+    close, apart = jnp.ones(len(margin), bool), jnp.zeros_like(margin)
+    if not (unroll or group.shapes[0] == Shape.PLANE):
+        both = (jax.tree.map(lambda x, i=i: select(x, i), side) for side, i in zip(sides, index, strict=True))
+        apart = _least_gap(group, *both) - margin
+        close = (apart < reach) | (parameters.pair_watched[rows] > 0)
 
-    is_plane = group.shapes[0] == Shape.PLANE
-    unroll = len(bodies) * group.points <= UNROLLED_POINTS
-    close, apart = jnp.ones(len(bodies), bool), jnp.zeros(len(bodies), reach.dtype)
-    if not (unroll or is_plane):
-        apart = _least_gap(group, first, second, radii)
-        close = (apart < reach + margin) | (parameters.pair_watched[rows] > 0)
-    function = collider(group)
-    (touch,) = kernel.sweep(lambda _, pair, __: [function(*pair)], close, (first, second), (), [None], unroll)
-    unseen = jnp.where(np.arange(group.points)[None] == 0, apart[:, None], FAR)
-    gap = jnp.where(close[:, None], touch.gap, unseen) - margin[:, None]
+    def one(_: Array, item: Any, reach: Array) -> list[Any]:
+        first, second, first_moves, margin = item
+        # Work about the origin of a body that moves, where numbers are small.
+        origins = jnp.stack([first.origin, second.origin])
+        offsets = origins - jnp.where(first_moves, first.origin, second.origin)[None]
+        touch = function(
+            *(x.geom._replace(pos=x.geom.pos + by) for x, by in zip(item, offsets, strict=False))
+        )
+        extent = abs(origins).sum(0) + abs(first.geom.pos) + abs(second.geom.pos)
+        noise = laws.rounding(abs(touch.normal) @ extent + (first.radius + second.radius) / 2)
+        gap, arms = touch.gap - margin, touch.pos[:, None] - offsets[None]
+        return [Contacts(gap < reach, gap, arms, touch.normal, touch.bend, noise), gap.min()]
 
-    extent = abs(origins).sum(1) + abs(geoms[0].pos) + abs(geoms[1].pos)
-    scale = spatial.dot(abs(touch.normal), extent[:, None]) + (radii[0] + radii[1])[:, None] / 2
-    near = close[:, None] & (gap < reach)
-    arms = touch.pos[:, :, None] - offsets[:, None]
-    contacts = Contacts(near, gap, arms, touch.normal, touch.bend, laws.rounding(scale))
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), contacts)
+    items = *map(kernel.pick, sides, index), topology.tree.moves[topology.pairs.bodies[rows, 0]], margin
+    contacts, least = kernel.sweep(one, close, items, reach, [None, None], unroll)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), contacts), jnp.where(close, least, apart)
 
 
-def _least_gap(group: Group, first: Geom, second: Geom, radii: list[Array]) -> Array:
+def _least_gap(group: Group, first: _Placed, second: _Placed) -> Array:
     """A lower bound on the gap. A box counts as itself, since tables and walls are far from round."""
-    offset = second.pos - first.pos
+    offset = (second.origin - first.origin) + (second.geom.pos - first.geom.pos)
     if group.shapes[0] != Shape.BOX:
-        return spatial.norm(offset) - radii[0] - radii[1]
-    beyond = abs(apply(first.rotation.mT, offset)) - first.size
-    return spatial.norm(spatial.positive(beyond)) - radii[1]
-
-
-def pair_gaps(topology: Topology, gaps: Array) -> Float[Array, " pair"]:
-    """The smallest gap among each pair's points."""
-    sizes = [(group.stop - group.start) * group.points for group in topology.pairs.groups]
-    parts = zip(jnp.split(gaps, np.cumsum(sizes)[:-1]), topology.pairs.groups, strict=True)
-    return jnp.concatenate([part.reshape(-1, group.points).min(1) for part, group in parts])
+        return spatial.norm(offset) - first.radius - second.radius
+    beyond = abs(apply(first.geom.rotation.mT, offset)) - first.geom.size
+    return spatial.norm(spatial.positive(beyond)) - second.radius

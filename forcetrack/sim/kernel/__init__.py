@@ -6,7 +6,7 @@ from forcetrack.sim.kernel.cache import source_digest
 from forcetrack.sim.kernel.call import vary_alike, varying_axes
 from forcetrack.sim.kernel.fusion import fuse
 from forcetrack.sim.kernel.graph import KernelError
-from forcetrack.sim.kernel.sweep import Bins, sweep
+from forcetrack.sim.kernel.sweep import Bins, pick, sweep
 
 __all__ = [
     "Bins",
@@ -15,6 +15,7 @@ __all__ = [
     "Pass",
     "compiled",
     "fuse",
+    "pick",
     "put_row",
     "source_digest",
     "sweep",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forcetrack.sim.kernel.graph import BOOL, DTYPES, FLOATS, Graph
+from forcetrack.sim.kernel.graph import BOOL, CHUNK, DTYPES, FLOATS, Graph
 from forcetrack.sim.kernel.schedule import Piece, Schedule, operands
 
 _BITS = {kind: 8 * np.dtype(dtype).itemsize for kind, dtype in DTYPES.items()}
@@ -95,18 +95,27 @@ class Emitter:
                     f"%item{index} = phi i64 [0, %enter{index}], [%next{index}, %again{index}]"
                 )
             elif piece.kind == "test":
-                mask = self._let(f"bitcast {self.types[BOOL]} {self._read(block.guard, {})} to i{self.lanes}")
-                some = self._let(f"icmp ne i{self.lanes} {mask}, 0")
-                skip = "end" if block.kind == "loop" else "again"
-                self.lines.append(f"br i1 {some}, label %run{label}, label %{skip}{label} run{label}:")
+                skip = "end" if block.kind == "loop" else "idle"
+                some = self._any(block.guard)
+                self.lines.append(f"br i1 {some}, label %run{label}, label %{skip}{label} idle{label}:")
+                busy = "true" if block.busy < 0 else self._any(block.busy)
+                self.lines.append(
+                    f"%leap{label} = select i1 {busy}, i64 1, i64 {CHUNK} br label %again{label} run{label}:"
+                )
             else:
                 stack.pop()
                 self.lines.append(
-                    f"br label %again{label} again{label}: %next{label} = add i64 %item{label}, 1"
+                    f"br label %ran{label} ran{label}: br label %again{label} again{label}: "
+                    f"%by{label} = phi i64 [1, %ran{label}], [%leap{label}, %idle{label}] "
+                    f"%next{label} = add i64 %item{label}, %by{label}"
                 )
                 more = self._let(f"icmp ult i64 %next{label}, {-1 if block.kind == 'loop' else block.items}")
                 self.lines.append(f"br i1 {more}, label %top{label}, label %end{label} end{label}:")
         self.lines.append("ret void }")
+
+    def _any(self, test: int) -> str:
+        mask = self._let(f"bitcast {self.types[BOOL]} {self._read(test, {})} to i{self.lanes}")
+        return self._let(f"icmp ne i{self.lanes} {mask}, 0")
 
     def _straight(self, nodes: list[int]) -> None:
         graph, slots, known = self.graph, self.plan.slots, {}
@@ -115,16 +124,23 @@ class Emitter:
             if operation == "item":
                 result = self._read_table(values, "%item")
             elif operation == "accumulate":
-                address, vector = self._lookup(values[1:], "%item")[0], self._type(node)
-                old = self._let(f"load {vector}, {self.pointer} {address}")
-                add = "fadd" if graph.nodes[node][1] in FLOATS else "add"
-                self._store(node, self._let(f"{add} {vector} {old}, {self._read(values[0], known)}"), address)
+                self._accumulate(node, known)
                 continue
             else:
                 result = self._compute(node, [self._read(value, known) for value in values])
             known[2 * node] = result
             if node in slots:
                 self._store(node, result, self._address(slots[node] * self.stride))
+
+    def _accumulate(self, node: int, known: dict[int, str]) -> None:
+        _, kind, value, begun, guard, *cells = self.graph.nodes[node]
+        address, vector, new = self._lookup(cells, "%item")[0], self._type(node), self._read(value, known)
+        if begun != self.graph.zero[BOOL]:
+            old = self._let(f"load {vector}, {self.pointer} {address}")
+            old = self._select(vector, self._read(begun, known), old, "zeroinitializer")
+            total = self._let(f"{'f' * (kind in FLOATS)}add {vector} {old}, {new}")
+            new = self._select(vector, self._read(guard, known), total, old)
+        self._store(node, new, address)
 
     def _roll(self, nodes: list[int]) -> None:
         columns = list(zip(*(operands(self.graph, node) for node in nodes), strict=True))

@@ -10,6 +10,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 from forcetrack.sim.kernel.elementary import DEFINITIONS
 from forcetrack.sim.kernel.graph import BOOL, Block, Graph, KernelError, Values, type_of
+from forcetrack.sim.kernel.items import Items
 from forcetrack.sim.kernel.layout import MOVES
 from forcetrack.sim.kernel.rules import RULES, equals
 
@@ -174,39 +175,18 @@ class Expander:
 
     def _sweep(self, eqn: JaxprEqn, operands: list[Values]) -> list[Values]:
         """One copy of the body finds its operands through tables, and skips idle items."""
-        graph, count = self.graph, len(operands[0])
-        block = Block("sweep", graph.block, items=count)
-
-        def item(column: list[int]) -> int:
-            if column.count(column[0]) == count:
-                return column[0]
-            return graph.append(("item", graph.nodes[column[0] >> 1][1], *column))
-
-        with graph.inside(block):
-            rows = [
-                np.array([item(c) for c in x.reshape(count, -1).T.tolist()], np.int64).reshape(x.shape[1:])
-                for x in operands
-            ]
-            block.guard = graph.scalar("and", BOOL, self.running, int(rows[0]))
-            results = self._within(block, eqn.params["program"].jaxpr, rows)
+        graph, items = self.graph, Items(self.graph, operands[0])
+        avals: list[Any] = [var.aval for var in eqn.outvars]
+        if not items.active:
+            return [np.full(aval.shape, graph.zero[type_of(aval.dtype)]) for aval in avals]
+        with graph.inside(items.block):
+            rows = list(map(items.operand, operands, eqn.params["picks"]))
+            items.block.guard = graph.scalar("and", BOOL, self.running, int(rows[0]))
+            results = self._within(items.block, eqn.params["program"].jaxpr, rows)
         return [
-            self._sum(block, var.aval, values, range(count) if bins is None else bins.index)
-            for var, values, bins in zip(eqn.outvars, results, eqn.params["bins"], strict=True)
+            items.result(values, bins, aval.shape[0], type_of(aval.dtype))
+            for aval, values, bins in zip(avals, results, eqn.params["bins"], strict=True)
         ]
-
-    def _sum(self, block: Block, aval: Any, values: Values, bins: Sequence[int]) -> Values:
-        graph, kind = self.graph, type_of(aval.dtype)
-        totals = np.full((aval.shape[0], values.size), graph.zero[kind])
-        filled, seen = sorted(set(bins)), {}
-        for place, value in enumerate(values.ravel().tolist()):
-            if value == graph.zero[kind]:
-                continue
-            if value not in seen:
-                seen[value] = cells = graph.fresh("cell", kind, (len(filled),), block)
-                block.before.update(dict.fromkeys(cells.tolist(), graph.zero[kind]))
-                block.sums.append((value, cells[np.searchsorted(filled, bins)].tolist()))
-            totals[filled, place] = seen[value]
-        return totals.reshape(aval.shape)
 
 
 def _pairs(cells: Sequence[Values], values: Sequence[Values]) -> dict[int, int]:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ DTYPES: dict[str, Any] = {
     "float": np.float32,
     "double": np.float64,
 }
+CHUNK = 16  # [items] of a sweep that are skipped at once if all are idle
 FLOATS = ("float", "double")
 _TYPES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
 
@@ -60,6 +61,14 @@ def type_of(dtype: Any) -> str:
     return _TYPES[dtype]
 
 
+class Sum(NamedTuple):
+    """A value that each item of a sweep adds to a cell."""
+
+    value: int
+    begun: int  # Whether the cell holds anything yet.
+    cells: list[int]
+
+
 @dataclass(eq=False)
 class Block:
     """Nodes that run together: the program itself, or the body of a loop, branch or sweep.
@@ -72,8 +81,13 @@ class Block:
     guard: int = -1  # The block runs if (a loop: while) this is true in any lane.
     before: dict[int, int] = field(default_factory=dict)  # cell -> its value ahead of the block
     after: dict[int, int] = field(default_factory=dict)  # cell -> its value after each pass
-    sums: list[tuple[int, list[int]]] = field(default_factory=list)  # value, its cell for each item
+    sums: list[Sum] = field(default_factory=list)
+    busy: int = -1  # Whether any item in the chunk of a sweep's item is active.
     items: int = 0  # the number of passes of a sweep
+
+    @property
+    def tests(self) -> list[int]:
+        return [test for test in (self.guard, self.busy) if test >= 0]
 
 
 class Graph:
@@ -208,6 +222,8 @@ class Graph:
             return yes
         if test == self.zero[BOOL]:
             return no
+        if kind == BOOL and no == self.zero[BOOL]:
+            return self.scalar("and", BOOL, test, yes)
         return self._intern(("select", kind, test, yes, no))
 
     def _multiply(self, kind: str, first: int, second: int) -> int:

@@ -37,7 +37,7 @@ def lower(program: Program, target: Target) -> Lowered:
     plan = schedule(graph, first, last)
     nodes = [node for piece in plan.pieces for node in piece.nodes]
     read = {value & ~1 for node in nodes for value in operands(graph, node)}
-    read.update(piece.block.guard for piece in plan.pieces if piece.block)
+    read.update(test for piece in plan.pieces if piece.block for test in piece.block.tests)
     emitter = Emitter(graph, plan, target)
     return Lowered(
         text=emitter.module(),

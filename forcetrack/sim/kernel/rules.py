@@ -82,6 +82,17 @@ def _reduce(operation: str, empty: float, graph: Graph, eqn: JaxprEqn, operand: 
     return total
 
 
+def _partial_sums(used: np.ndarray) -> int:
+    """The number of different sums that are met in adding, row by row, the terms that each column uses."""
+    if used.all():
+        return 0
+    sums, count = np.zeros(used.shape[1], int), 0
+    for row in used:
+        found, number = np.unique(sums[row], return_inverse=True)
+        sums[row], count = count + 1 + number, count + len(found)
+    return count
+
+
 def _dot(graph: Graph, eqn: JaxprEqn, left: Values, right: Values) -> Values:
     kind, result = _kind(eqn), _result(eqn)
     left, right = _convert(graph, eqn, left), _convert(graph, eqn, right, place=1)
@@ -94,7 +105,10 @@ def _dot(graph: Graph, eqn: JaxprEqn, left: Values, right: Values) -> Values:
     summed, batch = eqn.params["dimension_numbers"]
     left, right = arrange(left, summed[0], batch[0]), arrange(right, summed[1], batch[1])
     total = np.full((*left.shape[1:], right.shape[2]), graph.zero[kind])
-    for column, row in zip(left, right, strict=True):
+    # Sums that begin alike share that part, so sums along a tree are linear in one of the two orders.
+    used = [(x != graph.zero[kind]).any(1) for x in (left, right)]
+    order = min((1, -1), key=lambda way: sum(_partial_sums(x[::way]) for x in used))
+    for column, row in zip(left[::order], right[::order], strict=True):
         product = graph.apply("mul", kind, column[:, :, None], row[:, None, :])
         total = graph.apply("add", kind, total, product)
     return total.reshape(result.shape)

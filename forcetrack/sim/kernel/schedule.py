@@ -5,7 +5,7 @@ program. Within a piece values stay in registers; between pieces they sit in the
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from forcetrack.sim.kernel.graph import Block, Graph
@@ -23,6 +23,7 @@ class Piece:
     kind: str
     nodes: list[int] = field(default_factory=list)
     block: Block | None = None
+    cells: list[int] = field(default_factory=list)  # that need slots from here on
 
 
 @dataclass
@@ -50,9 +51,10 @@ def schedule(graph: Graph, inputs: list[int], outputs: list[int]) -> Schedule:
 def _live_nodes(graph: Graph, outputs: list[int]) -> set[int]:
     feeds: dict[int, list[int]] = defaultdict(list)
     for block in set(graph.blocks):
-        for value, cells in block.sums:
+        for value, begun, cells in block.sums:
+            sources = [value, begun, *block.tests]
             for cell in set(cells):
-                feeds[cell].append(value)
+                feeds[cell] += sources
         for cell, value in (*block.before.items(), *block.after.items()):
             feeds[cell] += [value, block.guard]
     live, stack = set(), list(outputs)
@@ -64,6 +66,31 @@ def _live_nodes(graph: Graph, outputs: list[int]) -> set[int]:
     return live
 
 
+def _sink(graph: Graph, live: set[int], outputs: list[int]) -> None:
+    """Move into a branch what only that branch reads."""
+    blocks, wanted = graph.blocks, {}
+
+    def read(values: Iterable[int], reader: Block | None) -> None:
+        for value in values:
+            home, place = blocks[value >> 1], reader
+            while place is not None and place is not home and place.parent is not home:
+                place = place.parent
+            if place is None or place.kind != "branch" or wanted.get(value >> 1, place) is not place:
+                place = home
+            wanted[value >> 1] = place
+
+    read(outputs, graph.root)
+    for block in set(blocks) - {graph.root}:
+        read(block.tests, block.parent)
+        read(block.before.values(), block.parent)
+        read((x for cell, x in block.after.items() if cell >> 1 in live), block)
+        read((x for each in block.sums for x in each[:2]), block)
+    for node in sorted(live, reverse=True):
+        if graph.nodes[node][0] not in ("cell", "constant", "input"):
+            blocks[node] = wanted.get(node, blocks[node])
+            read(operands(graph, node), blocks[node])
+
+
 class _Order:
     """Orders nodes depth first, which keeps few values waiting."""
 
@@ -73,6 +100,8 @@ class _Order:
         self.placed = {n for n in self.live if graph.nodes[n][0] in ("constant", "input")}
         self.steps: dict[Block, list[int | Piece | Block]] = defaultdict(list)
         self.opened: set[Block] = set()
+        self.reserved: dict[Block, list[int]] = defaultdict(list)  # cells that start with no value
+        _sink(graph, self.live, outputs)
         batches = defaultdict(list)
         for node in sorted(self.live - self.placed):
             if graph.nodes[node][0] not in ("cell", "item"):
@@ -131,16 +160,20 @@ class _Order:
             {cell: value for cell, value in values.items() if cell >> 1 in self.live}
             for values in (block.before, block.after)
         )
-        self.demand(block.guard)
+        for test in block.tests:
+            self.demand(test)
         self.steps[block].append(Piece("test", block=block))
         if block.kind == "loop":
             self._update(block, after)
         else:
             self.assign(block, after)
-        for value, cells in block.sums:
+        for value, begun, cells in block.sums:
             if any(cell >> 1 in self.live for cell in cells):
-                before.update((cell, block.before[cell]) for cell in cells)
-                node = ("accumulate", graph.nodes[value >> 1][1], value, *cells)
+                if cells[0] in block.before:
+                    before.update((cell, block.before[cell]) for cell in cells)
+                else:
+                    self.reserved[block] += [cell >> 1 for cell in cells]
+                node = ("accumulate", graph.nodes[value >> 1][1], value, begun, block.guard, *cells)
                 self.demand(graph.append(node, block))
         self.assign(block.parent, before)
         self.steps[block.parent].append(block)
@@ -165,7 +198,11 @@ class _Order:
         pieces = [Piece("straight")]
         for step in self.steps[block]:
             if isinstance(step, Block):
-                pieces += [Piece("open", block=step), *self.pieces(step), Piece("close", block=step)]
+                pieces += [
+                    Piece("open", block=step, cells=self.reserved[step]),
+                    *self.pieces(step),
+                    Piece("close", block=step),
+                ]
             elif isinstance(step, Piece):
                 pieces.append(step)
             elif pieces[-1].kind == "straight" and len(pieces[-1].nodes) < PIECE:
@@ -188,7 +225,7 @@ def _shortest_roll(sizes: list[int]) -> int:
 def _allocate(graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: list[int]) -> Schedule:
     """Reuse a slot as soon as its value is dead, to keep the workspace in cache."""
     closes = {piece.block: index for index, piece in enumerate(pieces) if piece.kind == "close"}
-    born: dict[int, int] = {}
+    born: dict[int, float] = {}
     dies: dict[int, int] = {}
     pool: dict[int, None] = {}
     loops: list[tuple[int, int]] = []
@@ -200,9 +237,11 @@ def _allocate(graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: l
 
     for index, piece in enumerate(pieces):
         if piece.block and piece.kind == "test":
-            use(piece.block.guard >> 1, index)
+            for test in piece.block.tests:
+                use(test >> 1, index)
         elif piece.block and piece.block.kind != "branch":
             loops = [*loops, (index, closes[piece.block])] if piece.kind == "open" else loops[:-1]
+        born.update(dict.fromkeys(piece.cells, index - 0.5))
         for node in piece.nodes:
             tabled = piece.kind == "roll" or graph.nodes[node][0] == "item"
             for value in operands(graph, node):
@@ -217,7 +256,7 @@ def _allocate(graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: l
     slots = {node: slot for slot, node in enumerate([*fixed, *pool])}
     size, free, freed = len(slots), [], defaultdict(list)
     for index, piece in enumerate(pieces):
-        for node in piece.nodes:
+        for node in (*piece.cells, *piece.nodes):
             home = homes.get(node, node)
             if home in dies and home not in slots:
                 slots[home] = free.pop() if free else size

@@ -1,10 +1,41 @@
 """Share the groups of worlds of one call among XLA's threads."""
 
+import mmap
+import sys
+
 from forcetrack.sim.kernel import ffi
 from forcetrack.sim.kernel.emit import Target
 from forcetrack.sim.kernel.wiring import Plan
 
 WORK_PER_THREAD = 55_000  # [operations] Less than this is done before another thread wakes up.
+HUGE = 2**23  # [bytes] Smaller results come from memory that the allocator has used before.
+
+
+def _enlarge(plan: Plan) -> str:
+    """Ask Linux for huge pages under large results, as NumPy does. XLA maps them afresh for each call."""
+    ports = plan.rows_out * (sys.platform == "linux")
+    sizes = [plan.steps[-1].count * port.size * port.itemsize for port in ports]  # ty: ignore
+    advice = "".join(
+        f"""
+  {ffi.buffer(f"rows{k}", True, port.index)}
+  %address{k} = ptrtoint ptr %rows{k} to i64
+  %skew{k} = and i64 %address{k}, {mmap.PAGESIZE - 1}
+  %page{k} = sub i64 %address{k}, %skew{k}
+  %bytes{k} = mul i64 %worlds, {size}
+  %length{k} = add i64 %bytes{k}, %skew{k}
+  call i32 @madvise(i64 %page{k}, i64 %length{k}, i32 {mmap.MADV_HUGEPAGE})"""
+        for k, (port, size) in enumerate(zip(ports, sizes, strict=True))
+    )
+    return f"""
+declare i32 @madvise(i64, i64, i32)
+define internal void @enlarge(ptr %frame, i64 %worlds) #0 {{
+  %large = icmp ugt i64 %worlds, {HUGE // max(sum(sizes), 1)}
+  br i1 %large, label %advise, label %return
+advise:{advice}
+  br label %return
+return:
+  ret void
+}}"""
 
 
 def execute(plan: Plan, target: Target) -> str:
@@ -32,6 +63,8 @@ declare void @free(ptr)
 declare i32 @sched_yield()
 declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.umax.i64(i64, i64)
+
+{_enlarge(plan)}
 
 define internal void @work(ptr %job) #0 {{
 entry:
@@ -104,6 +137,7 @@ plan:
   store i64 1, ptr %job.users
   store i64 %worlds, ptr %job.worlds
   store ptr %frame, ptr %job.frame
+  call void @enlarge(ptr %frame, i64 %worlds)
   %useful = udiv i64 %worlds, {lanes * -(-WORK_PER_THREAD // max(plan.operations, 1))}
   %shared = icmp ugt i64 %useful, 1
   br i1 %shared, label %ask, label %work

@@ -1,0 +1,110 @@
+"""The operands and results of a sweep in the graph, arranged so that an idle item is never touched.
+
+An item's result is a cell that is written only if the item runs, behind a selection that gives zero if
+it did not. The next sweep reads the cell and not the selection, which then is dead.
+"""
+
+import itertools
+
+import numpy as np
+
+from forcetrack.sim.kernel.graph import BOOL, CHUNK, Block, Graph, Sum, Values
+from forcetrack.sim.kernel.sweep import Bins
+
+_DEEPEST = 6  # [additions] that are searched for such selections, and moved into the sweep with them
+
+Term = tuple[int, int]  # a test, and the value that counts where it holds
+
+
+class Items:
+    """Those that are known never to be active are left out."""
+
+    def __init__(self, graph: Graph, active: Values) -> None:
+        self.graph, self.true, self.false = graph, graph.one[BOOL], graph.zero[BOOL]
+        self.kept = np.flatnonzero(active != self.false)
+        self.active = active[self.kept].tolist()
+        self.block = Block("sweep", graph.block, items=len(self.kept))
+        self.implied = [self._conjuncts(test) for test in self.active]
+        self.touches: dict[Bins | None, tuple[int, Values]] = {}
+        if len(self.kept) > CHUNK:
+            chunks = np.pad(self.active, (0, -len(self.kept) % CHUNK), constant_values=self.false)
+            busy, *rest = chunks.reshape(-1, CHUNK).T
+            for column in rest:
+                busy = graph.apply("or", BOOL, busy, column)
+            self.block.busy = self._item(busy.repeat(CHUNK)[: len(self.kept)].tolist())
+
+    def _conjuncts(self, test: int) -> set[int]:
+        operation, _, *parts = self.graph.nodes[test >> 1]
+        return {self.true, test}.union(*map(self._conjuncts, parts if operation == "and" else ()))
+
+    def _item(self, column: list[int]) -> int:
+        if column.count(column[0]) == len(column):
+            return column[0]
+        return self.graph.append(("item", self.graph.nodes[column[0] >> 1][1], *column), self.block)
+
+    def operand(self, rows: Values, pick: Bins | None) -> Values:
+        """The value of an operand inside the sweep."""
+        index = self.kept if pick is None else np.take(pick.index, self.kept)
+        columns = rows.reshape(len(rows), -1)[index].T.tolist()
+        values = [self._unmasked(column, 0 if pick else _DEEPEST) for column in columns]
+        return np.array(values, np.int64).reshape(rows.shape[1:])
+
+    def _terms(self, value: int, depth: int) -> list[Term] | None:
+        """A value as a sum, if some part of it is a cell behind a selection."""
+        nodes, sign = self.graph.nodes, value & 1
+        node = nodes[value >> 1]
+        if node[0] == "select" and node[4] == self.graph.zero[node[1]]:
+            return [(node[2], node[3] ^ sign)] if nodes[node[3] >> 1][0] == "cell" else None
+        if node[0] != "add" or not depth:
+            return None
+        parts = [(part ^ sign, self._terms(part ^ sign, depth - 1)) for part in node[2:]]
+        if not any(terms for _, terms in parts):
+            return None
+        return [term for part, terms in parts for term in terms or [(self.true, part)]]
+
+    def _unmasked(self, column: list[int], depth: int) -> int:
+        found = {value: self._terms(value, depth) for value in set(column)}
+        if not any(found.values()):
+            return self._item(column)
+        graph, kind = self.graph, self.graph.nodes[column[0] >> 1][1]
+        total = zero = graph.zero[kind]
+        for terms in itertools.zip_longest(
+            *(found[x] or [(self.true, x)] for x in column), fillvalue=(self.true, zero)
+        ):
+            tests = [
+                self.true if test in known else test
+                for (test, _), known in zip(terms, self.implied, strict=True)
+            ]
+            term = graph.scalar("select", kind, self._item(tests), self._item([x for _, x in terms]), zero)
+            total = term if total == zero else int(graph.apply("add", kind, np.array(total), np.array(term)))
+        return total
+
+    def _touched(self, index: list[int]) -> tuple[int, Values]:
+        """Whether an earlier item has written to an item's bin, and whether any has to each bin."""
+        earlier, bins = [], {}
+        for place, test in zip(index, self.active, strict=True):
+            earlier.append(bins.get(place, self.false))
+            self.graph.start_batch()
+            bins[place] = self.graph.scalar("or", BOOL, earlier[-1], test)
+        return self._item(earlier), np.array([bins[place] for place in sorted(bins)])
+
+    def result(self, values: Values, bins: Bins | None, rows: int, kind: str) -> Values:
+        """From the value of a result inside the sweep."""
+        graph, block, zero = self.graph, self.block, self.graph.zero[kind]
+        index = self.kept if bins is None else np.take(bins.index, self.kept)
+        filled, place = np.unique(index, return_inverse=True)
+        if (is_sparse := bins is None or bins.sparse) and bins not in self.touches:
+            self.touches[bins] = self._touched(index.tolist())
+        totals, seen = np.full((rows, values.size), zero), {zero: np.array(zero)}
+        for column, value in enumerate(values.ravel().tolist()):
+            if value not in seen:
+                seen[value] = cells = graph.fresh("cell", kind, (len(filled),), block)
+                if is_sparse:
+                    begun, touched = self.touches[bins]
+                    seen[value] = graph.apply("select", kind, touched, cells, np.array(zero))
+                else:
+                    begun = self.true
+                    block.before.update(dict.fromkeys(cells.tolist(), zero))
+                block.sums.append(Sum(value, begun, cells[place].tolist()))
+            totals[filled, column] = seen[value]
+        return totals.reshape(rows, *values.shape)

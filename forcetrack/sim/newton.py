@@ -1,0 +1,125 @@
+"""Factor Newton's matrix and solve with it, by the cheapest method that its structure allows.
+
+Dofs are eliminated from the last to the first: going from the leaves to the root fills in no zero of a tree.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float
+
+from forcetrack.sim import articulated, blocks, kernel, matrices, rows
+from forcetrack.sim.kernel import Bins
+from forcetrack.sim.spatial import select
+from forcetrack.sim.topology import Table, Topology
+
+SHALLOW = 6  # [dofs] Up to this depth of a tree, LU factors are cheaper than articulated bodies.
+DENSE = 18  # [dofs] Up to this many, trees that touch are cheaper in one matrix than in blocks.
+_BLOCK = 6  # [dofs] as a free body has
+
+
+class Terms(NamedTuple):
+    """The matrix is the sum of these, and of what points add between two moving bodies."""
+
+    blocks: Float[Array, "body 6 6"]  # from the twist of each body to a wrench on it
+    diagonal: Float[Array, " dof"]
+    jacobian: Float[Array, "row dof"]
+    slope: Float[Array, " row"]
+
+
+class Links(NamedTuple):
+    """`sweep(function, points, items, bins)` maps `function(slope, jacobians, item)` over some points."""
+
+    points: Table  # those between two moving bodies
+    pressed: Bool[Array, ""]  # whether any of them acts
+    sweep: Callable[..., list[Any]]
+
+
+class Factors(NamedTuple):
+    usual: articulated.Factors | blocks.Blocks | Array
+    pressed: Array | None = None
+    whole: Array | None = None  # in place of the usual factors while any link is pressed
+
+
+def factor(topology: Topology, axes: Array, terms: Terms, links: Links | None) -> Factors:
+    trees = np.bincount(topology.dof_root)
+    if links is not None and topology.nv > DENSE and 2 * trees.max() <= topology.nv:
+        return Factors(blocks.factor(_in_blocks(topology, axes, terms, links)))
+    if topology.carried_by.sum(1).max(initial=0) > SHALLOW and rows.are_single(topology):
+        diagonal = terms.diagonal + terms.slope @ (terms.jacobian * terms.jacobian)
+        usual = articulated.factor(topology, axes, terms.blocks, diagonal)
+    else:
+        usual = matrices.factor(jnp.flip(_matrix(topology, axes, terms)))
+    if links is None:
+        return Factors(usual)
+
+    def whole() -> Array:
+        return matrices.factor(jnp.flip(_matrix(topology, axes, terms) + _of_links(topology, axes, links)))
+
+    unused = jnp.zeros((topology.nv, topology.nv), axes.dtype)
+    return Factors(usual, links.pressed, lax.cond(links.pressed, whole, lambda: unused))
+
+
+def solve(topology: Topology, axes: Array, factors: Factors, forces: Array) -> Array:
+    def dense(factors: Array) -> Array:
+        return jnp.flip(matrices.above(factors, matrices.below(factors, jnp.flip(forces)[:, None]))[:, 0])
+
+    usual, pressed, whole = factors
+    if isinstance(usual, blocks.Blocks):
+        dofs = _block_dofs(topology)
+        found = blocks.solve(usual, select(jnp.pad(forces, (0, 1)), dofs))
+        return select(found.ravel(), np.argsort(dofs.ravel())[: topology.nv])
+    found = (
+        articulated.solve(topology, axes, usual, forces)
+        if isinstance(usual, articulated.Factors)
+        else dense(usual)
+    )
+    return found if whole is None else lax.cond(pressed, lambda: dense(whole), lambda: found)
+
+
+def _matrix(topology: Topology, axes: Array, terms: Terms) -> Array:
+    of_rows = terms.jacobian.T @ (terms.slope[:, None] * terms.jacobian)
+    return matrices.of_bodies(topology, axes, terms.blocks) + jnp.diag(terms.diagonal) + of_rows
+
+
+def _across(slope: Array, first: Array, second: Array) -> list[Array]:
+    return [first.T @ slope @ second, second.T @ slope @ first]
+
+
+def _of_links(topology: Topology, axes: Array, links: Links) -> Array:
+    bodies, index = np.unique(topology.point_bodies[links.points], axis=0, return_inverse=True)
+    bins = [Bins.of(index.ravel(), len(bodies))] * 2
+    found = links.sweep(lambda slope, jacobians, _: _across(slope, *jacobians), links.points, (), bins)
+    return matrices.of_links(topology, axes, bodies, *found)
+
+
+def _block_dofs(topology: Topology) -> Table:
+    """(block, place) Each tree starts a new block. One past the last dof stands for an unused place."""
+    trees = [np.flatnonzero(topology.dof_root == root)[::-1] for root in np.unique(topology.dof_root)[::-1]]
+    padded = [np.pad(dofs, (0, -len(dofs) % _BLOCK), constant_values=topology.nv) for dofs in trees]
+    return np.concatenate(padded).reshape(-1, _BLOCK)
+
+
+def _in_blocks(topology: Topology, axes: Array, terms: Terms, links: Links) -> blocks.Blocks:
+    dofs, bodies = _block_dofs(topology), topology.point_bodies[links.points]
+    count, flat = len(dofs), dofs.ravel()
+    matrix = select(select(jnp.pad(_matrix(topology, axes, terms), (0, 1)), flat).T, flat).T
+    values = (matrix + np.diag(flat == topology.nv)).reshape(count, _BLOCK, count, _BLOCK).swapaxes(1, 2)
+
+    def one(slope: Array, jacobians: Array, axes: Array) -> list[Array]:
+        return [*_across(slope, *(jacobians @ axes.mT)), jnp.trace(slope)]
+
+    # A point counts once for each block that moves its first body with each that moves its second.
+    moved: Table = np.pad(topology.tree.body_dofs, ((0, 0), (0, 1)))[:, dofs] > 0
+    link, first, second = np.nonzero(moved.any(2)[bodies[:, 0], :, None] & moved.any(2)[bodies[:, 1], None])
+    own_axes = jnp.where(moved[..., None], select(jnp.pad(axes, ((0, 1), (0, 0))), dofs)[None], 0.0)
+    items = kernel.pick(own_axes.reshape(-1, _BLOCK, 6), bodies[link] * count + np.stack([first, second], 1))
+    forth, back = (
+        Bins.of(i * count + j, count**2, sparse=True) for i, j in ((first, second), (second, first))
+    )
+    *added, sizes = links.sweep(one, links.points[link], items, [forth, back, forth])
+    filled = jnp.any(values != 0, (2, 3)) | (sizes > 0).reshape(count, count)
+    return blocks.Blocks(values + (added[0] + added[1]).reshape(values.shape), filled | filled.T)
