@@ -28,7 +28,7 @@ _LOOSEST = 1e-3  # The relative error that is accepted in float32, and anywhere 
 _PATIENCE = 26  # this many iterations.
 _PLAIN = 5  # Newton iterations before each ramp of damping; most passes end within the first two.
 # (iterations, first give, last give). The last ramp ends damped, so that a failure is a mild one.
-_RAMPS = ((4, 1.0, 0.03), (10, 3.0, 0.02), (24, 10.0, 0.01), (50, 30.0, 0.003), (20, 10.0, 1.0))
+_RAMPS = ((16, 0.09, 0.001), (10, 3.0, 0.02), (24, 10.0, 0.01), (50, 30.0, 0.003), (20, 10.0, 1.0))
 ITERATIONS = sum(_PLAIN + ramp[0] for ramp in _RAMPS)  # Then a world is flagged as not converged.
 _RESTARTS = (*itertools.accumulate((_PLAIN + ramp[0] for ramp in _RAMPS[:-1]), initial=_PLAIN), ITERATIONS)
 _LEAP = 1e-3  # After a larger step, one more takes the rounding out of momentum that bodies exchange.

@@ -126,10 +126,12 @@ class _Order:
                 continue
             elif graph.nodes[node][0] == "cell":
                 self._open(graph.blocks[node])
+                placed.add(node)
             else:
                 stack.append(~node)
                 members = self.rolls.get(node, (node,))
-                stack += [v >> 1 for member in members for v in reversed(operands(graph, member))]
+                read = (v >> 1 for member in members for v in reversed(operands(graph, member)))
+                stack += [other for other in read if other not in placed]
 
     def assign(self, block: Block, values: dict[int, int], is_cell: bool = True) -> list[int]:
         """Copy values into cells or outputs, each as soon as it is known."""
@@ -231,9 +233,14 @@ def _allocate(graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: l
     loops: list[tuple[int, int]] = []
 
     def use(node: int, index: int) -> None:
-        if node in born:
-            last = next((close for start, close in loops if start > born[node]), index)
-            dies[node] = max(dies.get(node, 0), last)
+        """A value from before a loop must last through all of it."""
+        birth = born.get(node, index)
+        for start, close in loops:
+            if start > birth:
+                index = close
+                break
+        if birth < index > dies.get(node, 0):
+            dies[node] = index
 
     for index, piece in enumerate(pieces):
         if piece.block and piece.kind == "test":
@@ -244,13 +251,14 @@ def _allocate(graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: l
         born.update(dict.fromkeys(piece.cells, index - 0.5))
         for node in piece.nodes:
             tabled = piece.kind == "roll" or graph.nodes[node][0] == "item"
-            for value in operands(graph, node):
-                if tabled and graph.nodes[value >> 1][0] == "constant":
-                    pool[value >> 1] = None
-                elif born.get(value >> 1) != index:
+            for value in set(operands(graph, node)):
+                if value >> 1 in born:
                     use(value >> 1, index)
+                elif tabled and graph.nodes[value >> 1][0] == "constant":
+                    pool[value >> 1] = None
             born.setdefault(homes.get(node, node), index)
             if node in homes:
+                dies.setdefault(homes[node], index)
                 use(homes[node], index)
 
     slots = {node: slot for slot, node in enumerate([*fixed, *pool])}
