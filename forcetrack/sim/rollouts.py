@@ -1,5 +1,6 @@
 """Run a controller for many steps, and fill a preallocated `Record` in a jitted `fori_loop`."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -121,12 +122,10 @@ def _hold(system: System, state: State, act: Array, script: Any, substeps: int) 
 def _loop(count: int, body: Callable[[Array, Any], Any], carry: Any) -> Any:
     """`fori_loop`, also inside a `shard_map`, where the carry must differ by device from the start."""
     axes = frozenset(jax.sharding.get_abstract_mesh().manual_axes)
-    if not axes:
-        return kernel.fuse(lambda: lax.fori_loop(0, count, body, carry))
-    axes = kernel.varying_axes(jax.make_jaxpr(body)(0, carry).out_avals)
-    return lax.fori_loop(
-        0, count, lambda i, x: kernel.vary_alike(body(i, x), axes), kernel.vary_alike(carry, axes)
-    )
+    if axes:
+        axes = kernel.varying_axes(jax.make_jaxpr(body)(0, carry).out_avals)
+    alike = functools.partial(kernel.vary_alike, axes=axes)
+    return kernel.fuse(lambda: lax.fori_loop(0, count, lambda i, x: alike(body(i, x)), alike(carry)))
 
 
 def _fill(count: int, advance: Callable[[Array, Any], Any], carry: Any, row: Any) -> tuple[Any, Any]:

@@ -52,6 +52,24 @@ def test_a_stack_carries_its_weights():
     assert_gradient(with_gradient(floor_force, 3, 2, 1)[1], G)
 
 
+def test_a_tower_of_balls_on_a_lift_of_many_joints_carries_its_weights(float64):
+    """Trees of two sizes that press on each other, which are solved in blocks."""
+    slides = "".join(
+        f'<joint type="slide" axis="0 0 1" range="0 1" damping="{i}" armature="0.1"/>' for i in range(4)
+    )
+    lift = f'<body>{slides}<inertial mass="1" pos="0 0 0" diaginertia="1 1 1"/>'
+    lift += body("pan", "box", [0.2, 0.2, 0.05], joint=slides) + "</body>"
+    system = scene(lift, *(body(f"b{i}", "sphere", 0.1, (0, 0, 0.15 + 0.2 * i), 1 + i) for i in range(4)))
+    record = run(system, 100)
+    for upper, lower, mass in (("b0", "pan", 10), ("b1", "b0", 9), ("b2", "b1", 7), ("b3", "b2", 4)):
+        assert_value(record.contact_force(upper, lower)[-50:, 2], mass * G)
+
+    def on_the_pan(top):
+        return run(system.with_body("b3", mass=top), 100).contact_force("b0", "pan")[-1, 2]
+
+    assert_gradient(with_gradient(on_the_pan, 4)[1], G)
+
+
 def test_a_light_box_carries_a_heavy_one():
     light, heavy = (
         body("light", "box", [0.05] * 3, (0, 0, 0.05), 0.1),

@@ -51,6 +51,14 @@ class Body(NamedTuple):
         invars = [Var(aval) for aval in traced.in_avals] if invars is None else list(invars)
         return cls(invars, eqns, inline(traced, invars), known)
 
+    @property
+    def constvars(self) -> list[Any]:
+        return list(self.known)
+
+    @property
+    def consts(self) -> list[Any]:
+        return list(self.known.values())
+
     def __call__(self, *inputs: Any, rule: Callable[..., Sequence[Any]] = bind) -> list[Any]:
         values = self.known | dict(zip(self.invars, inputs, strict=True))
         for eqn in self.eqns:

@@ -48,7 +48,7 @@ def _worlds(program: Program, operands: Sequence[Any]) -> tuple[int, ...]:
     return next((x.shape[:1] for x, batched in pairs if batched), ())
 
 
-def _abstract(*avals: Any, program: Program, **_: Any) -> list[Any]:
+def result_types(*avals: Any, program: Any, **_: Any) -> list[Any]:
     worlds, like = _worlds(program, avals), avals[0]
     for aval, spec in zip(avals, program.inputs, strict=True):  # The machine code trusts these.
         if aval.shape not in (spec.shape, (*worlds, *spec.shape)) or aval.dtype != spec.dtype:
@@ -60,7 +60,7 @@ def _abstract(*avals: Any, program: Program, **_: Any) -> list[Any]:
     ]
 
 
-def each_world(function: Callable[..., Any], specs: Sequence[Spec], operands: Sequence[Array]) -> list[Array]:
+def each_world(function: Callable[..., Any], specs: Sequence[Spec], operands: Sequence[Array]) -> Any:
     """Map a function of one world, if there are several."""
     axes = [0 if batched else None for batched in _batched(specs, operands)]
     return (jax.vmap(function, axes) if 0 in axes else function)(*operands)
@@ -162,7 +162,7 @@ def over_worlds(name: str) -> Primitive:
             return jitted(tuple(params.items()), *operands)
 
     primitive.def_impl(eager)
-    primitive.def_abstract_eval(_abstract)
+    primitive.def_abstract_eval(result_types)
     mlir.register_lowering(primitive, mlir.lower_fun(_under_xla))
     batching.primitive_batchers[primitive] = partial(_batch, primitive)
     return primitive

@@ -36,6 +36,7 @@ def _reduce(x: Array, period: Fraction) -> tuple[Array, Array]:
 
 def _sine(x: Array, quarter_turns: int) -> Array:
     count, x = _reduce(x, _HALF_PI)
+    x = jnp.clip(x, -1, 1)  # For an angle so large that rounding has lost its phase.
     sine = x * _horner(-x * x, [1 / math.factorial(2 * k + 1) for k in _terms(x, 5, 9)])
     cosine = _horner(-x * x, [1 / math.factorial(2 * k) for k in _terms(x, 6, 9)])
     quadrant = count.astype(jnp.int32) + quarter_turns

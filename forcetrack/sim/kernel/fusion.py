@@ -4,6 +4,7 @@ Each thread then takes a group of worlds through all the steps, and XLA is calle
 JAX still derives the loop, but for one world, and the loops that come of that are fused in turn.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
@@ -22,12 +23,13 @@ from forcetrack.sim.kernel.body import Body, bind
 from forcetrack.sim.kernel.expand import Expander, scan_counts
 from forcetrack.sim.kernel.graph import Graph, KernelError, type_of
 from forcetrack.sim.kernel.program import substitute
-from forcetrack.sim.kernel.scan import Scan, calls_kernel, narrowed
+from forcetrack.sim.kernel.scan import Glue, Scan, calls_kernel, narrowed
 from forcetrack.sim.kernel.streams import streamed
 
-MOST_GLUE = 12_000  # [values] XLA's matrix products beat the kernel on a larger controller.
+MOST_GLUE = 12_000  # [values] About 3,000 weights; XLA's matrix products are faster on a larger network.
 _DERIVED = 8  # A derivative may be this many times as large.
 
+_log = logging.getLogger("forcetrack.kernel")
 _scan = call.over_worlds("kernel_scan")
 
 
@@ -36,45 +38,49 @@ def fuse(function: Callable[[], Any]) -> Any:
     if jax.default_backend() != "cpu" or jax.config.values["jax_disable_jit"]:
         return function()
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
-    return jax.tree.structure(shapes).unflatten(_run(Body.of(traced), MOST_GLUE))
+    body = Body.of(traced)
+    return jax.tree.structure(shapes).unflatten(body(rule=partial(_fused, body, False)))
 
 
-def _run(outer: Body, most: int, *inputs: Array) -> list[Array]:
-    return outer(*inputs, rule=partial(_fused, outer, most))
+def _derived(body: Body, operands: Sequence[Array]) -> list[Array]:
+    return body(*operands, rule=partial(_fused, body, True))
 
 
 def _is_data(value: Any) -> bool:
     """Whether a constant is handed to the machine code, so that a new value needs no new code."""
-    return isinstance(value, jax.core.Tracer) or (
-        jnp.ndim(value) > 0 and not jnp.issubdtype(value.dtype, jnp.integer)
-    )
+    if isinstance(value, jax.core.Tracer):
+        return True
+    return jnp.ndim(value) > 0 and jnp.issubdtype(value.dtype, jnp.floating)
 
 
-def _fused(outer: Body, most: int, eqn: JaxprEqn, operands: Sequence[Array]) -> Sequence[Array]:
+def _fused(outer: Body, is_derived: bool, eqn: JaxprEqn, operands: Sequence[Array]) -> Sequence[Array]:
+    """A derived loop stays one of single worlds even if XLA must run it, as JAX could not transpose a batch."""
     if eqn.primitive.name != "scan" or eqn.effects or not eqn.params["length"]:
         return bind(eqn, operands)
+    scan, passed = _as_scan(outer, eqn)
+    if not is_derived and not any(map(calls_kernel, scan.body.eqns)):
+        return bind(eqn, operands)
+    scan, given, finish = streamed(scan, list(compress(operands, passed)))
+    scan, taken, _ = scan.pruned([True] * len(scan.outputs))
+    native = _fits(scan, MOST_GLUE * (_DERIVED if is_derived else 1))
+    if not (native or is_derived):
+        return bind(eqn, operands)
+    return finish(_scan.bind(*compress(given, taken), program=scan, native=native))
+
+
+def _as_scan(outer: Body, eqn: JaxprEqn) -> tuple[Scan, list[bool]]:
+    """The loop, and which operands it still takes: it works out constants itself, since they may be indices."""
     (fixed, carried), inner = scan_counts(eqn), eqn.params["jaxpr"]
-    # Indices must be known to the compiler, so constants are worked out in the loop.
-    varying = outer.downstream([*outer.invars, *(v for v, x in outer.known.items() if _is_data(x))])
+    varying = outer.downstream([*outer.invars, *(var for var, x in outer.known.items() if _is_data(x))])
     passed = [place >= fixed or var in varying for place, var in enumerate(eqn.invars)]
     invars = [
         Var(aval) if own else v for own, aval, v in zip(passed, inner.in_avals, eqn.invars, strict=True)
     ]
-    before, body = (
-        outer.cut([v for v, own in zip(invars, passed, strict=True) if not own]),
-        Body.of(inner, invars),
-    )
-    if not any(map(calls_kernel, body.eqns)):
-        return bind(eqn, operands)
+    first, rest = outer.cut([var for var in eqn.invars if var in invars]), Body.of(inner, invars)
     body = Body(
-        list(compress(invars, passed)), before.eqns + body.eqns, body.outvars, before.known | body.known
+        list(compress(invars, passed)), first.eqns + rest.eqns, rest.outvars, first.known | rest.known
     )
-    scan = Scan(body, sum(passed[:fixed]), carried, eqn.params["length"], eqn.params["reverse"])
-    scan, given, finish = streamed(scan, list(compress(operands, passed)))
-    scan, taken, _ = scan.pruned([True] * len(scan.outputs))
-    if not _fits(scan, most):
-        return bind(eqn, operands)
-    return finish(_scan.bind(*compress(given, taken), program=scan, native=True))
+    return Scan(body, sum(passed[:fixed]), carried, eqn.params["length"], eqn.params["reverse"]), passed
 
 
 def _fits(scan: Scan, most: int) -> bool:
@@ -82,15 +88,13 @@ def _fits(scan: Scan, most: int) -> bool:
     try:
         for var in (*scan.body.invars, *scan.body.outvars):
             type_of(var.aval.dtype)
-        for program in (stage.program for stage in scan.stages if stage.is_glue):
-            Expander(graph).program(program)
-    except KernelError:
+        for stage in scan.stages:
+            if isinstance(stage.program, Glue):
+                Expander(graph).program(stage.program)
+    except KernelError as error:
+        _log.info("XLA runs a loop of %d steps, since %s", scan.length, error)
         return False
     return True
-
-
-def _traced(function: Callable[..., Any], specs: Sequence[Any]) -> Body:
-    return Body.of(jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(*spec) for spec in specs)))
 
 
 def _jvp(primals: Any, tangents: Any, *, program: Scan, **_: Any) -> Any:
@@ -105,48 +109,59 @@ def _jvp(primals: Any, tangents: Any, *, program: Scan, **_: Any) -> Any:
         _, linear, results = jax.linearize(part, *(operands[i] for i in moved), has_aux=True)
         return [*results, *linear(*operands[count:])]
 
+    def world(*operands: Array) -> tuple[list[Array], dict[int, Array]]:
+        """The results, and those of their tangents that are not zero."""
+        body, first = Body.of(jax.make_jaxpr(both)(*operands)), len(program.outputs)
+        found, reached = _derived(body, operands), body.downstream(body.invars[count:])
+        return found[:first], {i: found[k] for k, i in enumerate(smooth, first) if body.outvars[k] in reached}
+
     specs = [*program.inputs, *(program.inputs[i] for i in moved)]
-    body = _traced(both, specs)
-    found = call.each_world(
-        partial(_run, body, _DERIVED * MOST_GLUE), specs, [*primals, *(tangents[i] for i in moved)]
-    )
-    results, reached = found[: len(program.outputs)], body.downstream(body.invars[count:])
-    live = [var in reached for var in body.outvars[len(results) :]]
-    zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
-    return results, substitute(
-        zeros, list(compress(smooth, live)), list(compress(found[len(results) :], live))
-    )
+    results, found = call.each_world(world, specs, [*primals, *(tangents[i] for i in moved)])
+    return results, [found.get(i, ad.Zero(jax.typeof(x).to_tangent_aval())) for i, x in enumerate(results)]
 
 
 def _transpose(cotangents: Any, *operands: Any, program: Scan, **_: Any) -> Any:
     seeded = [not isinstance(seed, ad.Zero) for seed in cotangents]
     scan, taken, kept = program.pruned(seeded)
-    linear = [i for i, x in enumerate(operands) if taken[i] and ad.is_undefined_primal(x)]
-    known = [i for i in range(len(operands)) if taken[i] and i not in linear]
+    inputs = list(compress(operands, taken))
+    linear = [i for i, x in enumerate(inputs) if ad.is_undefined_primal(x)]
     if not linear:
         return [None] * len(operands)
 
     def pulled(*given: Array) -> Sequence[Array]:
         def part(*free: Array) -> list[Array]:
-            inputs = substitute(operands, [*known, *linear], [*given[: len(known)], *free])
-            return list(compress(scan(*compress(inputs, taken)), compress(seeded, kept)))
+            results = scan(*substitute(given[: len(inputs)], linear, free))
+            return list(compress(results, compress(seeded, kept)))
 
-        shapes = (jax.ShapeDtypeStruct(*program.inputs[i]) for i in linear)
-        return jax.linear_transpose(part, *shapes)(list(given[len(known) :]))
+        return jax.linear_transpose(part, *(given[i] for i in linear))(list(given[len(inputs) :]))
 
-    specs = [*(program.inputs[i] for i in known), *compress(program.outputs, seeded)]
-    given = [*(operands[i] for i in known), *compress(cotangents, seeded)]
-    results = call.each_world(partial(_run, _traced(pulled, specs), _DERIVED * MOST_GLUE), specs, given)
-    return call.sum_shared(substitute([None] * len(operands), linear, results), operands)
+    def world(*given: Array) -> list[Array]:
+        return _derived(Body.of(jax.make_jaxpr(pulled)(*given)), given)
+
+    examples = substitute(inputs, linear, [ad.zeros_like_aval(inputs[i].aval) for i in linear])
+    specs = [*scan.inputs, *compress(program.outputs, seeded)]
+    results = call.each_world(world, specs, [*examples, *compress(cotangents, seeded)])
+    places = [i for i, x in enumerate(operands) if taken[i] and ad.is_undefined_primal(x)]
+    return call.sum_shared(substitute([None] * len(operands), places, results), operands)
+
+
+@_scan.def_abstract_eval
+def _abstract(*avals: Any, program: Scan, **_: Any) -> list[Any]:
+    """Inside a `shard_map`, each result differs by device if it does so in the body."""
+    results = zip(call.result_types(*avals, program=program), program.body.outvars, strict=True)
+    return [
+        var.aval.update(shape=aval.shape, weak_type=False, sharding=var.aval.sharding.update(spec=jax.P()))
+        for aval, var in results
+    ]
 
 
 def _drop_unused(used: list[bool], eqn: JaxprEqn) -> tuple[list[bool], JaxprEqn]:
     return eqn.params["program"].pruned(used)[1], narrowed(used, eqn)
 
 
-def _native(*operands: Array, program: Scan, **_: Any) -> list[Array]:
+def _native(*operands: Array, program: Scan, native: bool) -> list[Array]:
     return call.run_native(
-        "cpu", *operands, program=program, native=True, kept=(True,) * len(program.outputs)
+        "cpu", *operands, program=program, native=native, kept=(True,) * len(program.outputs)
     )
 
 

@@ -42,6 +42,7 @@ MOVES: dict[str, Callable[..., Any]] = {
     "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
     "copy": _same,
     "pad": _pad,
+    "pvary": _same,
     "reshape": lambda x, *, new_sizes, dimensions, **_: (
         x if dimensions is None else x.transpose(dimensions)
     ).reshape(new_sizes),

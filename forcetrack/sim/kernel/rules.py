@@ -27,6 +27,8 @@ def _operand(eqn: JaxprEqn, place: int = 0) -> Any:
 def _elementwise(operation: str, graph: Graph, eqn: JaxprEqn, *operands: Values) -> Values:
     if operation in ("div", "abs") and _kind(eqn) not in FLOATS:
         raise KernelError(f"the kernel has no integer {operation}; convert to a float first")
+    if operation in ("add", "le", "lt", "max", "min", "mul") and _operand(eqn).dtype == np.bool_:
+        raise KernelError(f"the kernel has no {operation} of Booleans; convert to integers first")
     return graph.apply(operation, _kind(eqn), *operands)
 
 
@@ -152,7 +154,8 @@ def _update_slice(graph: Graph, eqn: JaxprEqn, operand: Values, *rest: Values) -
 
 
 def _addresses(graph: Graph, eqn: JaxprEqn, indices: Values, pieces: Any) -> np.ndarray:
-    clip = eqn.params["mode"] == lax.GatherScatterMode.CLIP
+    modes, mode = lax.GatherScatterMode, eqn.params["mode"]
+    clip = mode != modes.FILL_OR_DROP if eqn.primitive.name == "gather" else mode == modes.CLIP
     known, numbers = _static(graph, eqn, indices), eqn.params["dimension_numbers"]
     return layout.addresses(_operand(eqn).shape, known, pieces, numbers, clip)
 
@@ -224,8 +227,8 @@ RULES: dict[str, Callable[..., Values]] = {
     "empty": _empty,
     "empty2": _empty,
     "gather": _gather,
-    "ge": lambda graph, eqn, a, b: graph.apply("le", BOOL, b, a),
-    "gt": lambda graph, eqn, a, b: graph.apply("lt", BOOL, b, a),
+    "ge": lambda graph, eqn, a, b: _elementwise("le", graph, eqn, b, a),
+    "gt": lambda graph, eqn, a, b: _elementwise("lt", graph, eqn, b, a),
     "iota": _iota,
     "neg": lambda graph, eqn, a: graph.negate(_kind(eqn), a),
     "not": _not,

@@ -24,13 +24,20 @@ def _specs(variables: Sequence[Any], rows: tuple[int, ...] = ()) -> tuple[Spec, 
     return tuple(Spec((*rows, *var.aval.shape), var.aval.dtype) for var in variables)
 
 
+class Glue(Program):
+    """What lies between kernels, such as a controller."""
+
+    @functools.cached_property
+    def jaxpr(self) -> Any:
+        return self.function
+
+
 class Stage(NamedTuple):
-    """A kernel, an inner loop, or the glue between them, such as a controller."""
+    """A kernel, an inner loop, or glue."""
 
     program: "Program | Scan"
     invars: Sequence[Any]
     outvars: Sequence[Any]
-    is_glue: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,10 +69,17 @@ class Scan:
         return _specs(results[: self.carried]) + _specs(results[self.carried :], (self.length,))
 
     def __call__(self, *operands: Array) -> list[Array]:
-        consts, carry, rows = self.split(operands)
+        """What no step changes is worked out first, or a derivative would store it for every step."""
+        body, (consts, carry, rows) = self.body, self.split(operands)
+        changing = body.downstream(body.invars[self.fixed :])
+        steady = [var for eqn in body.eqns for var in eqn.outvars if var not in changing]
+        rest = body.cut(body.outvars, set(steady))
+        before = body.cut([var for var in rest.invars if var not in changing])
+        consts = before._replace(invars=body.invars[: self.fixed])(*consts)
+        rest = rest._replace(invars=[*before.outvars, *body.invars[self.fixed :]])
 
         def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
-            results = self.body(*consts, *carry, *row)
+            results = rest(*consts, *carry, *row)
             return results[: self.carried], results[self.carried :]
 
         carry, rows = lax.scan(step, carry, rows, self.length, self.reverse)
@@ -96,12 +110,10 @@ class Scan:
                 continue
             if made := [var for var in read if var in own or var not in varying]:
                 glue = body.cut(made, varying - own)
-                stages.append(
-                    Stage(Program(glue, _specs(glue.invars), _specs(made)), glue.invars, made, True)
-                )
+                stages.append(Stage(Glue(glue, _specs(glue.invars), _specs(made)), glue.invars, made))
                 read = dict.fromkeys([*(var for var in read if var in varying), *glue.invars])
             if eqn is not None:
-                stages.append(Stage(eqn.params["program"], eqn.invars, eqn.outvars, False))
+                stages.append(Stage(eqn.params["program"], eqn.invars, eqn.outvars))
                 read, own = read | dict.fromkeys(eqn.invars), set()
         return stages[::-1]
 

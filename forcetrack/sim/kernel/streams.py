@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from forcetrack.sim.kernel.body import Body
 from forcetrack.sim.kernel.program import substitute
 from forcetrack.sim.kernel.scan import Scan
 
@@ -21,15 +22,27 @@ def streamed(scan: Scan, operands: Sequence[Array]) -> tuple[Scan, list[Array], 
     return _writing(scan, operands, counters)
 
 
+def _sources(body: Body) -> Callable[[Any], Any]:
+    """From an integer to the one that it is another type of, such as one that differs by device."""
+    found: dict[Any, Any] = {}
+    for eqn in body.eqns:
+        if eqn.primitive.name in ("convert_element_type", "pvary") and _is_integer(eqn.invars[0]):
+            found[eqn.outvars[0]] = found.get(eqn.invars[0], eqn.invars[0])
+    return lambda var: found.get(var, var) if _is_integer(var) else None
+
+
+def _is_integer(var: Any) -> bool:
+    return var.aval.shape == () and var.aval.dtype in (jnp.int32, jnp.int64)
+
+
 def _counters(scan: Scan) -> list[Any]:
     """The integers in the carry that go up by one."""
-    body, carry = scan.body, scan.split(scan.body.invars)[1]
-    sums = {eqn.outvars[0]: eqn.invars for eqn in body.eqns if eqn.primitive.name == "add"}
+    body, source = scan.body, _sources(scan.body)
+    sums = {eqn.outvars[0]: [*map(source, eqn.invars)] for eqn in body.eqns if eqn.primitive.name == "add"}
     return [
         var
-        for var, after in zip(carry, body.outvars, strict=False)
-        if var.aval.shape == () and jnp.issubdtype(var.aval.dtype, jnp.integer) and after in sums
-        if sums[after][0] is var and sums[after][1] in body.known and body.known[sums[after][1]] == 1
+        for var, after in zip(scan.split(body.invars)[1], body.outvars, strict=False)
+        if (terms := sums.get(source(after))) and terms[0] is var and body.known.get(terms[1]) == 1
     ]
 
 
@@ -60,11 +73,12 @@ def _writing(scan: Scan, operands: list[Array], counters: list[Any]) -> tuple[Sc
     """A carried array that only `put_row` touches becomes a result with a row for each step."""
     body, values = scan.body, dict(zip(scan.body.invars, operands, strict=True))
     carry, uses = scan.split(body.invars)[1], [*body.outvars, *(v for eqn in body.eqns for v in eqn.invars)]
+    source = _sources(body)
     puts = {eqn.outvars[0]: eqn for eqn in body.eqns if eqn.primitive.name == "put_row"}
     found = {
-        place: put.invars
+        place: (*put.invars[:2], source(put.invars[2]))
         for place, (var, after) in enumerate(zip(carry, body.outvars, strict=False))
-        if (put := puts.get(after)) and put.invars[0] is var and put.invars[2] in counters
+        if (put := puts.get(after)) and put.invars[0] is var and source(put.invars[2]) in counters
         if put.params["axis"] == 0 and uses.count(var) == uses.count(after) == 1
     }
     others = [place for place in range(len(body.outvars)) if place not in found]

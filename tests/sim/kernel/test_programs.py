@@ -25,6 +25,19 @@ def swept(a, b):
     return binned + sums[:, None]
 
 
+def swept_twice(a, b):
+    """Many items, a few never active, whose results go on to a sweep in which others are active."""
+    index = np.random.default_rng(0).integers(0, 4, (48, 2))
+    scores = jnp.concatenate([a, b, a * b]).ravel()
+    active, bins = (scores > 1.5) & (np.arange(48) % 7 > 0), kernel.Bins.of(index[:, 0], 5, sparse=True)
+    rows, binned = kernel.sweep(
+        lambda _, x, __: [x[0] * x[1], x[0]], active, kernel.pick(a, index), (), [None, bins]
+    )
+    items = rows - b[index[:, 1]], kernel.pick(binned, index[:, 1])
+    (total,) = kernel.sweep(lambda _, x, y: [x[0] * y + x[1]], abs(scores) > 1, items, b[1], [bins])
+    return total[:4] / 9
+
+
 STEPS = [
     lambda a, b: a + b,
     lambda a, b: a - 2 * b,
@@ -48,6 +61,7 @@ STEPS = [
     lambda a, b: lax.scan(lambda c, row: (0.5 * c + row, c * row), a[0], b)[1],
     lambda a, b: lax.fori_loop(0, 3, lambda i, x: x.at[i].add(x[i + 1] * b[i]), a),
     swept,
+    swept_twice,
 ]
 PROGRAMS = st.lists(
     st.tuples(st.integers(0, len(STEPS) - 1), st.integers(0, 99), st.integers(0, 99)), min_size=3, max_size=7
@@ -154,6 +168,16 @@ def test_elementary_functions_are_exact_to_rounding(precision, name):
     exact = getattr(np, name)(*(np.asarray(operand, np.float64) for operand in operands))
     ours, eps = jax.vmap(kernel.compiled(getattr(jnp, name)))(*operands), np.finfo(x.dtype).eps
     np.testing.assert_allclose(ours, exact, rtol=4 * eps, atol=0 if name == "exp" else 2 * eps)
+
+
+@pytest.mark.parametrize("name", ["tanh", "expm1", "log", "log1p", "arcsinh"])
+def test_functions_of_controllers_are_exact_over_their_whole_range(precision, name):
+    sizes = np.r_[np.geomspace(1e-30, 1e30, 1500), np.linspace(0.01, 30, 1500), 1 - np.geomspace(1e-6, 1, 99)]
+    x = jnp.asarray(np.r_[sizes, -sizes, 1, -1, np.inf, -np.inf, np.nan])
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(np.asarray(x, np.float64)).astype(x.dtype)
+    ours = jax.vmap(kernel.compiled(getattr(jnp, name)))(x)
+    np.testing.assert_allclose(ours, exact, rtol=4 * np.finfo(x.dtype).eps)
 
 
 def test_nested_batches_and_second_derivatives():
