@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from forcetrack.sim import actuation, equations, impacts, kernel, kinematics, rows, snapshot, solver, spatial
+from forcetrack.sim import actuation, equations, impacts, kinematics, rows, snapshot, solver, spatial
 from forcetrack.sim.equations import Given
 from forcetrack.sim.impacts import Approach
 from forcetrack.sim.kernel import Pass
@@ -32,13 +32,9 @@ class Carry(NamedTuple):
 
 
 class Gains(NamedTuple):
-    """What a pass adds to the next state. Only the last pass gives the fields that are not means."""
+    """What a pass adds to the next state: its part of each mean, and if it is the last, the activations."""
 
-    q: Array
-    qd: Array
     activation: Array
-    warm_start: Array
-    remainder: Array
     qdd: Array
     qf_constraint: Array
     pairs: PairForces
@@ -85,7 +81,7 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
     if watched is not None:
         cut, time = lax.cond(
             watched.any,
-            lambda: impacts.first_impact(watched, outcome.change, length, step),
+            lambda: impacts.first_impact(topology, watched, outcome.change, length, step),
             lambda: (cut, time),
         )
     share = lax.cond(
@@ -97,10 +93,9 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
     travel = time * (carry.qd + change / 2)
     q, remainder = kinematics.drift(topology.joints, carry.q, travel, carry.remainder)
     qd, more = carry.qd + change, cut | impact
-    forces = ravel_pytree(found[1:])[0] / jnp.maximum(lax.stop_gradient(length), step / 4)
+    forces = ravel_pytree(found[1:])[0] * (1 / jnp.maximum(lax.stop_gradient(length), step / 4))
     warm_start = lax.stop_gradient(jnp.where(impact, carry.warm_start, forces))
 
-    final = q, qd, activation, warm_start, remainder
     means = (jnp.where(impact, 0.0, solution.change), outcome.impulse, outcome.pairs)
     failures = [
         ~jnp.isfinite(abs(q).sum() + abs(qd).sum()),
@@ -108,7 +103,7 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
         index >= impacts.PASSES,
     ]
     gains = Gains(
-        *jax.tree.map(lambda x: jnp.where(more, 0.0, x), final),
+        jnp.where(more, 0.0, activation),
         *jax.tree.map(lambda x: x * (share / step), means),
         jnp.stack(failures).astype(jnp.int32),
     )
@@ -144,17 +139,7 @@ def _watch(
         scene = snapshot.observe(
             topology, parameters, carry.q, carry.qd, _mocap(given, carry.left), clock.horizon
         )
-        kinds = kernel.pick((bounces, rigid & stirred), pair)
-        items = scene.contacts, kernel.pick(scene.twists, topology.point_bodies), *kinds, warm
-        (found,) = solver.over_points(
-            topology,
-            lambda _, item, length: [impacts.approach(*item, length)],
-            scene.contacts.near,
-            items,
-            clock.length,
-            [None],
-        )
-        return Approach(found[0].any(), *found)
+        return impacts.approach(topology, scene, bounces, rigid & stirred, warm, clock.length)
 
     zeros = jnp.zeros(len(pair), carry.q.dtype)
     needed = ~clock.impact & (index < impacts.PASSES) & (bounces.any() | stirred)

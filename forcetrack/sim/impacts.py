@@ -1,14 +1,16 @@
 """When in a pass the next impact comes, and how an impact is kept from creating energy."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from forcetrack.sim import contact, laws
-from forcetrack.sim.collision import Contacts
+from forcetrack.sim import contact, kernel, laws
+from forcetrack.sim.snapshot import Scene
+from forcetrack.sim.solver import over_points
 from forcetrack.sim.spatial import divide, dot
+from forcetrack.sim.topology import Topology
 
 PASSES = 64  # Two for each impact. Past this the step ends with no more bounces, and is flagged.
 _LATEST = 2e-3  # An impact within this share of a step from its end belongs to the next step.
@@ -25,33 +27,51 @@ class Approach(NamedTuple):
 
 
 def approach(
-    point: Contacts, twists: Array, bounces: Array, plastic: Array, warm: Array, length: Array
-) -> tuple[Array, Array, Array]:
-    """Whether to watch a point, whose last force was `warm`, and its gap and speed.
+    topology: Topology, scene: Scene, bounces: Array, plastic: Array, warm: Array, length: Array
+) -> Approach:
+    """Decide which points to watch, from what each pair does and from the points' last forces.
 
     The solver times a landing that does not bounce by itself, by looking one step ahead. It needs
     help only where it had no step before: at the start, and just after an impact.
     """
-    gap, speed = point.gap, dot(point.normal, contact.velocity(point.arms, twists))
-    closed = (speed > -laws.SETTLE_SPEED) & (jnp.any(warm != 0) | (gap < laws.SETTLE_GAP + 3 * point.noise))
-    sudden = plastic & (gap + length / 2 * speed < 0)
-    return point.near & ~closed & (bounces | sudden), gap, speed
+
+    def one(near: Array, item: Any, length: Array) -> list[Array]:
+        point, twists, (bounces, plastic), warm = item
+        gap, speed = point.gap, dot(point.normal, contact.velocity(point.arms, twists))
+        closed = (speed > -laws.SETTLE_SPEED) & (
+            jnp.any(warm != 0) | (gap < laws.SETTLE_GAP + 3 * point.noise)
+        )
+        sudden = plastic & (gap + length / 2 * speed < 0)
+        return [near & ~closed & (bounces | sudden), gap, speed]
+
+    points: Any = scene.contacts
+    kinds = kernel.pick((bounces, plastic), topology.pairs.point_pair)
+    items = points, kernel.pick(scene.twists, topology.point_bodies), kinds, warm
+    found = over_points(topology, one, points.near, items, length, [None] * 3)
+    return Approach(found[0].any(), *found)
 
 
-def first_impact(watched: Approach, change: Array, length: Array, timestep: Array) -> tuple[Array, Array]:
+def first_impact(
+    topology: Topology, watched: Approach, change: Array, length: Array, timestep: Array
+) -> tuple[Array, Array]:
     """Whether an impact cuts the pass short, and the time for which the pass runs.
 
     Each gap follows a parabola. One that closed just before the pass gives a time just below zero,
     which keeps the derivative right for an impact that falls between two steps.
     """
-    gap, speed = watched.gap, watched.speed
-    squared = speed**2 - 2 * gap * divide(change, length, length > 0)
-    real = watched.open & (squared > 1e-12)
-    closing = jnp.sqrt(jnp.where(real, squared, 1.0)) - speed
-    meets = real & (closing > 1e-6)
-    times = jnp.where(meets, divide(2 * gap, closing, meets), 2 * timestep)
-    overlaps = watched.open & (gap < 0) & (~meets | (times < -5 * _LATEST * timestep))
-    time = jnp.where(overlaps, 0.0, times).min()
+
+    def one(is_open: Array, item: Any, shared: Any) -> list[Array]:
+        (gap, speed, change), (length, timestep) = item, shared
+        squared = speed**2 - 2 * gap * divide(change, length, length > 0)
+        real = is_open & (squared > 1e-12)
+        closing = jnp.sqrt(jnp.where(real, squared, 1.0)) - speed
+        meets = real & (closing > 1e-6)
+        time = jnp.where(meets, divide(2 * gap, closing, meets), 2 * timestep)
+        return [jnp.where((gap < 0) & (~meets | (time < -5 * _LATEST * timestep)), 0.0, time)]
+
+    items = watched.gap, watched.speed, change
+    (times,) = over_points(topology, one, watched.open, items, (length, timestep), [None])
+    time = jnp.where(watched.open, times, 2 * timestep).min()
     cut = time < length - _LATEST * timestep
     return cut, jnp.where(cut, time, length)
 

@@ -186,7 +186,9 @@ def _move(system: System, state: State, act: Array, mocap: Array | None, push: A
     leaves, structure = jax.tree.flatten(given)
     shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
     loop = _loop(system.topology, _key(system.topology, "step", given), structure, shapes)
-    gains = loop(given, native=system.engine != "xla")._asdict()
-    gains["health"] = advance.health(gains.pop("failures"))
-    gains.update({name: jax.lax.stop_gradient(gains[name]) for name in ("warm_start", "remainder")})
-    return state.replace(**gains, mocap=goal)
+    last, gains = loop(given, native=system.engine != "xla")
+    warm_start, remainder = jax.lax.stop_gradient((last.warm_start, last.remainder))
+    state = state.replace(q=last.q, qd=last.qd, warm_start=warm_start, remainder=remainder, mocap=goal)
+    return state.replace(
+        **dict(zip(Gains._fields[:-1], gains, strict=False)), health=advance.health(gains.failures)
+    )

@@ -55,14 +55,14 @@ class Pass(NamedTuple):
 
 
 class Loop:
-    """A kernel that sums the gains of passes until one says that it was the last.
+    """A kernel that runs passes until one says that it was the last, and gives its carry and the summed gains.
 
     `start(arguments)` gives the first carry. `advance(arguments, carry, index, found)` gives a
     `Pass`, and searches only if `found` is None. The adjoint is handed what the last pass found,
     so the usual loop of one pass never searches twice. Earlier passes are replayed from the start,
     which needs no storage and suits loops that are nearly always short.
 
-    `arguments`, `gains` and `found` need only have the right shapes and types.
+    `shapes` holds examples of the arguments, the gains and what is found.
     """
 
     def __init__(
@@ -74,16 +74,17 @@ class Loop:
     ) -> None:
         arguments, gains, found = shapes
         self._start, self._advance = start, advance
-        self._arguments, self._gains, self._found = map(jax.tree.structure, shapes)
+        results = jax.eval_shape(start, arguments), gains
+        self._arguments, self._results, self._found = map(jax.tree.structure, (arguments, results, found))
         self._totals = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (gains, found))
         saved = (*_specs(found), Spec.of(jax.ShapeDtypeStruct((), jnp.int32)))
-        outputs = (*_specs(gains), *saved)
+        outputs = (*_specs(results), *saved)
         self.program = Program(self._run, _specs(arguments), outputs, key, len(saved), self._pull)
         self._search = jax.jit(lambda arguments, carry, index: advance(arguments, carry, index, None))
 
     def __call__(self, arguments: Any, native: bool = True) -> Any:
         results = call(self.program, jax.tree.leaves(arguments), native)
-        return self._gains.unflatten(results[: self._gains.num_leaves])
+        return self._results.unflatten(results[: self._results.num_leaves])
 
     def _run(self, *leaves: Array) -> list[Array]:
         arguments = self._arguments.unflatten(leaves)
@@ -97,7 +98,7 @@ class Loop:
         gains, found = _zeros(self._totals)
         first = Pass(self._start(arguments), jnp.array(True), found, gains)
         last, count = lax.while_loop(lambda loop: loop[0].more, body, (first, jnp.int32(0)))
-        return jax.tree.leaves((last.gains, last.found, count))
+        return jax.tree.leaves((last.carry, last.gains, last.found, count))
 
     def _pull(
         self, leaves: Sequence[Array], saved: Sequence[Array], seeds: dict[int, Array], wanted: Indices
@@ -109,6 +110,10 @@ class Loop:
             return self._arguments.unflatten(substitute(leaves, wanted, free))
 
         first, pull_start = jax.vjp(lambda free: self._start(rebuilt(free)), free)
+
+        carried, structure = jax.tree.flatten(_zeros(first))
+        last = structure.unflatten([seeds.get(i, zero) for i, zero in enumerate(carried)])
+        gained = {i - len(carried): seed for i, seed in seeds.items() if i >= len(carried)}
 
         def replay(index: Array) -> tuple[Any, Any]:
             """The carry that a pass began with, and what it found."""
@@ -127,10 +132,10 @@ class Loop:
 
             def redo(free: list[Array], carry: Any) -> tuple[Any, list[Array]]:
                 new = self._advance(rebuilt(free), carry, index, found)
-                return new.carry, [jax.tree.leaves(new.gains)[i] for i in seeds]
+                return new.carry, [jax.tree.leaves(new.gains)[i] for i in gained]
 
-            part, earlier = jax.vjp(redo, free, carry)[1]((later, list(seeds.values())))
+            part, earlier = jax.vjp(redo, free, carry)[1]((later, list(gained.values())))
             return jax.tree.map(jnp.add, total, part), earlier
 
-        total, earliest = lax.fori_loop(jnp.int32(0), count, back, _zeros((free, first)))
+        total, earliest = lax.fori_loop(jnp.int32(0), count, back, (_zeros(free), last))
         return jax.tree.map(jnp.add, total, pull_start(earliest)[0])

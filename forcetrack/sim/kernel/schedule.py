@@ -43,7 +43,7 @@ def operands(graph: Graph, node: int) -> Sequence[int]:
 def schedule(graph: Graph, inputs: list[int], outputs: list[int]) -> Schedule:
     """Inputs take the first slots, and outputs the next."""
     order = _Order(graph, outputs)
-    results = order.assign(graph.root, dict(enumerate(outputs)), is_cell=False)
+    results = order.deliver(outputs)
     fixed = [value >> 1 for value in inputs] + results
     return _allocate(graph, order.pieces(graph.root), order.homes, fixed)
 
@@ -133,21 +133,31 @@ class _Order:
                 read = (v >> 1 for member in members for v in reversed(operands(graph, member)))
                 stack += [other for other in read if other not in placed]
 
-    def assign(self, block: Block, values: dict[int, int], is_cell: bool = True) -> list[int]:
-        """Copy values into cells or outputs, each as soon as it is known."""
-        graph = self.graph
-        copies = [
-            graph.append(("copy", graph.nodes[value >> 1][1], value), block) >> 1 for value in values.values()
-        ]
-        if is_cell:
-            self.homes.update((copy, cell >> 1) for copy, cell in zip(copies, values, strict=True))
+    def _copy(self, value: int, block: Block) -> int:
+        return self.graph.append(("copy", self.graph.nodes[value >> 1][1], value), block) >> 1
+
+    def assign(self, block: Block, values: dict[int, int]) -> None:
+        """Copy values into cells, each as soon as it is known."""
+        copies = [self._copy(value, block) for value in values.values()]
+        self.homes.update((copy, cell >> 1) for copy, cell in zip(copies, values, strict=True))
         self._place(copies)
-        return copies
+
+    def deliver(self, outputs: list[int]) -> list[int]:
+        """A node for the slot of each output: the one that computes it, or a copy if that has another slot."""
+        nodes, taken = [], set(self.placed)
+        for value in outputs:
+            is_free = not value & 1 and value >> 1 not in taken
+            nodes.append(value >> 1 if is_free else self._copy(value, self.graph.root))
+            taken.add(nodes[-1])
+        self._place(nodes)
+        return nodes
 
     def _place(self, nodes: list[int]) -> None:
-        if len(nodes) >= max(self.shortest, 128):
+        """New nodes are independent of each other, so many of them make a batch."""
+        new = [node for node in nodes if node not in self.live]
+        if len(new) >= max(self.shortest, 128):
             batches = defaultdict(list)
-            for node in nodes:
+            for node in new:
                 batches[self._signature(node)].append(node)
             self.rolls.update((node, batch) for batch in batches.values() for node in batch)
         for node in nodes:
@@ -188,7 +198,7 @@ class _Order:
             if value == cell:
                 continue
             if value & ~1 in values:
-                value = graph.append(("copy", kind, value), block)
+                value = 2 * self._copy(value, block)
             self.demand(value)
             writes.append(graph.append(("select", kind, block.guard, value, cell), block) >> 1)
             self.homes[writes[-1]] = cell >> 1

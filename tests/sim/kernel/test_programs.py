@@ -209,11 +209,12 @@ def test_reverse_mode_crosses_a_loop_of_any_length():
         return kernel.Pass(carry, carry > 1, jnp.zeros(()), carry**2)
 
     def plain(arguments):
-        carry, total, running = arguments["start"], 0.0, True
+        carry, final, total, running = arguments["start"], 0.0, 0.0, True
         for _ in range(12):
             carry = carry * arguments["rate"]
+            final = jnp.where(running, carry, final)
             total, running = total + jnp.where(running, carry**2, 0), running & (carry > 1)
-        return total
+        return final, total
 
     scalar = jnp.zeros(())
     shapes = {"start": scalar, "rate": scalar}, scalar, scalar
