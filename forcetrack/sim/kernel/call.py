@@ -87,7 +87,8 @@ def run_native(
         jax.ShapeDtypeStruct((count * keep, *spec.shape), spec.dtype)
         for spec, keep in zip(program.outputs, kept, strict=True)
     ]
-    name, scratch = (on_cpu if platform == "cpu" else on_cuda)(program, count)
+    shared = [i for i, row in enumerate(rows) if len(row) == 1]
+    name, scratch = on_cpu(program, count, shared) if platform == "cpu" else on_cuda(program, count)
     results = jax.ffi.ffi_call(name, shapes + scratch)(*rows)[: len(shapes)]
     return [
         result.reshape(*worlds, *spec.shape) if keep else jnp.zeros((*worlds, *spec.shape), spec.dtype)

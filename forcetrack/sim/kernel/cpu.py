@@ -30,9 +30,9 @@ def body_symbols(name: str) -> list[str]:
 
 def mover_module(target: Target, itemsize: int) -> tuple[str, list[str]]:
     """LLVM IR, and the symbols that it exports."""
-    parts = [movers.definition(target, itemsize, inward) for inward in (True, False)]
+    parts = [movers.definition(target, itemsize, verb) for verb in movers.VERBS]
     text = "\n".join([*parts, "declare ptr @memcpy(ptr, ptr, i64)", _ENDING])
-    return text, [movers.name(itemsize, inward) for inward in (True, False)]
+    return text, [movers.name(itemsize, verb) for verb in movers.VERBS]
 
 
 def itemsizes(plan: Plan) -> list[int]:
@@ -44,7 +44,7 @@ def driver_module(plan: Plan, target: Target) -> tuple[str, list[str]]:
     symbols = dict.fromkeys(symbol for run in plan.runs for symbol in body_symbols(run.body.name))
     parts = [
         *(f"declare void @{symbol}(ptr)" for symbol in symbols),
-        *(movers.declaration(size, inward) for size in itemsizes(plan) for inward in (True, False)),
+        *(movers.declaration(size, verb) for size in itemsizes(plan) for verb in movers.VERBS),
         "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)",
         *_Driver(plan, target).functions(),
         threads.execute(plan, target),
@@ -81,11 +81,12 @@ class _Driver:
     ) -> Iterator[str]:
         for port in ports:
             n = next(self.numbers)
+            mover = movers.name(port.itemsize, "pack" if port.packed else "store" if is_result else "load")
             yield (
                 f"%slots{n} = getelementptr i8, ptr %space, i64 {port.slot * self.stride} "
                 f"call void @move(ptr %frame, i64 {ffi.buffers(is_result)}, i64 {port.index}, "
                 f"i64 {worlds[0]}, i64 {worlds[1]}, {group}, {rows}, i64 {port.size}, i64 {port.itemsize}, "
-                f"ptr @{movers.name(port.itemsize, not is_result)}, ptr %slots{n})"
+                f"ptr @{mover}, ptr %slots{n})"
             )
 
     def _call(self, run: Run, entry: str) -> str:

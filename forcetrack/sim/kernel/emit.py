@@ -47,8 +47,11 @@ def _itemsize(graph: Graph) -> int:
 class Emitter:
     """The text of one module."""
 
-    def __init__(self, graph: Graph, plan: Schedule, target: Target) -> None:
-        self.graph, self.plan, self.pointer = graph, plan, target.pointer
+    def __init__(
+        self, graph: Graph, plan: Schedule, target: Target, packed: dict[int, tuple[int, int]]
+    ) -> None:
+        """`packed` has the first slot of the array, and the place in it, of inputs that are one number for all lanes."""
+        self.graph, self.plan, self.pointer, self.packed = graph, plan, target.pointer, packed
         target = target._replace(itemsize=max(target.itemsize, _itemsize(graph)))
         self.lanes, self.stride = target.lanes, target.stride
         self.types = {kind: f"<{self.lanes} x {kind}>" for kind in DTYPES}
@@ -58,7 +61,7 @@ class Emitter:
 
     def module(self) -> str:
         """Defines `@body` and `@prepare`, which fills the constant pool of a new workspace."""
-        pieces, slots = self.plan.pieces, self.plan.slots
+        pieces = self.plan.pieces
         for index, piece in enumerate(pieces):
             if piece.nodes:
                 self._begin(f"piece{index}", ", i64 %item")
@@ -66,7 +69,7 @@ class Emitter:
                 self.lines.append("ret void }")
         self._begin("prepare")
         for node in self.plan.pool:
-            self._store(node, self._literal(2 * node), self._address(slots[node] * self.stride))
+            self._store(node, self._literal(2 * node), self._address(self._offset(node)))
         self.lines.append("ret void }")
         self._body(pieces)
         return "\n".join([*self.globals, *self.lines])
@@ -130,7 +133,7 @@ class Emitter:
                 result = self._compute(node, [self._read(value, known) for value in values])
             known[2 * node] = result
             if node in slots:
-                self._store(node, result, self._address(slots[node] * self.stride))
+                self._store(node, result, self._address(self._offset(node)))
 
     def _accumulate(self, node: int, known: dict[int, str]) -> None:
         _, kind, value, begun, guard, *cells = self.graph.nodes[node]
@@ -176,9 +179,25 @@ class Emitter:
             elif value & 1:
                 known[value] = self._let(f"fneg {self._type(node)} {self._read(value - 1, known)}")
             else:
-                address = self._address(self.plan.slots[node] * self.stride)
-                known[value] = self._let(f"load {self._type(node)}, {self.pointer} {address}")
+                known[value] = self._load(node, self._address(self._offset(node)))
         return known[value]
+
+    def _offset(self, node: int) -> int:
+        slot, place = self.packed.get(node) or (self.plan.slots[node], 0)
+        return slot * self.stride + place * _BITS[self.graph.nodes[node][1]] // 8
+
+    def _load(self, node: int, address: str) -> str:
+        if node not in self.packed:
+            return self._let(f"load {self._type(node)}, {self.pointer} {address}")
+        kind = self.graph.nodes[node][1]
+        return self._splat(kind, self._let(f"load {kind}, {self.pointer} {address}"))
+
+    def _splat(self, kind: str, scalar: str) -> str:
+        vector = self.types[kind]
+        first = self._let(f"insertelement {vector} poison, {kind} {scalar}, i32 0")
+        return self._let(
+            f"shufflevector {vector} {first}, {vector} poison, {self.types['i32']} zeroinitializer"
+        )
 
     def _table(self, numbers: Sequence[int], row: str) -> str:
         data = "\\" + np.array(numbers, "<i4").tobytes().hex("\\")
@@ -188,14 +207,14 @@ class Emitter:
 
     def _lookup(self, values: Sequence[int], row: str) -> tuple[str, Callable[[], str]]:
         """The address of one of several values, and a way to get its sign bit."""
-        offsets = [self.plan.slots[value >> 1] * self.stride for value in values]
+        offsets = [self._offset(value >> 1) for value in values]
         signs = [-(value & 1) << 31 for value in values]
         return self._address(self._table(offsets, row)), lambda: self._table(signs, row)
 
     def _read_table(self, values: Sequence[int], row: str) -> str:
         kind = self.graph.nodes[values[0] >> 1][1]
         vector, (address, sign) = self.types[kind], self._lookup(values, row)
-        loaded = self._let(f"load {vector}, {self.pointer} {address}")
+        loaded = self._load(values[0] >> 1, address)
         negated = {value & 1 for value in values}
         if len(negated) == 1:
             return self._let(f"fneg {vector} {loaded}") if 1 in negated else loaded
@@ -203,10 +222,7 @@ class Emitter:
         integers, bit = self.types[integer], sign()
         if kind == "double":
             bit = self._let(f"shl i64 {self._let(f'zext i32 {bit} to i64')}, 32")
-        bit = self._let(f"insertelement {integers} poison, {integer} {bit}, i32 0")
-        bit = self._let(
-            f"shufflevector {integers} {bit}, {integers} poison, {self.types['i32']} zeroinitializer"
-        )
+        bit = self._splat(integer, bit)
         flipped = self._let(f"xor {integers} {self._let(f'bitcast {vector} {loaded} to {integers}')}, {bit}")
         return self._let(f"bitcast {integers} {flipped} to {vector}")
 

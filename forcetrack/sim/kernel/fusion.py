@@ -26,7 +26,7 @@ from forcetrack.sim.kernel.program import substitute
 from forcetrack.sim.kernel.scan import Glue, Scan, calls_kernel, narrowed
 from forcetrack.sim.kernel.streams import streamed
 
-MOST_GLUE = 12_000  # [values] About 3,000 weights; XLA's matrix products are faster on a larger network.
+MOST_GLUE = 24_000  # [values] About 7,000 weights; XLA's matrix products are faster on a larger network.
 _DERIVED = 8  # A derivative may be this many times as large.
 
 _log = logging.getLogger("forcetrack.kernel")

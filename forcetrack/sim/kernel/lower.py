@@ -1,13 +1,16 @@
 """From a program to the LLVM IR of its body, with the places of its inputs and outputs."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from forcetrack.sim.kernel.emit import Emitter, Target
 from forcetrack.sim.kernel.expand import Expander
 from forcetrack.sim.kernel.graph import Graph, Values
 from forcetrack.sim.kernel.program import Program, Spec
-from forcetrack.sim.kernel.schedule import operands, schedule
+from forcetrack.sim.kernel.schedule import Schedule, operands, schedule
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Port:
     slot: int
     size: int  # [elements] of one world
     itemsize: int  # [bytes]
+    packed: bool = False  # one number for all lanes, and not a slot, for each element
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,23 @@ def lower(program: Program, target: Target) -> Lowered:
     graph = Graph()
     inputs, outputs = Expander(graph).program(program)
     first, last = _flat(inputs), _flat(outputs)
-    plan = schedule(graph, first, last)
+    ports = _ports(program.inputs, 0), _ports(program.outputs, len(first))
+    packed = {
+        value >> 1: (ports[0][i].slot, place)
+        for i in program.packed
+        for place, value in enumerate(_flat([inputs[i]]))
+    }
+    plan = schedule(graph, first, last, packed)
     nodes = [node for piece in plan.pieces for node in piece.nodes]
     read = {value & ~1 for node in nodes for value in operands(graph, node)}
     read.update(test for piece in plan.pieces if piece.block for test in piece.block.tests)
-    emitter = Emitter(graph, plan, target)
+    if program.updates:
+        _update_in_place(graph, plan, program.updates, *ports, [*first, *last])
+    emitter = Emitter(graph, plan, target, packed)
     return Lowered(
         text=emitter.module(),
-        inputs=[p for p in _ports(program.inputs, 0) if not read.isdisjoint(inputs[p.index].flat)],
-        outputs=_ports(program.outputs, len(first)),
+        inputs=[p for p in ports[0] if not read.isdisjoint(inputs[p.index].flat)],
+        outputs=[p for p in ports[1] if p.size],
         stride=emitter.stride,
         slots=plan.size,
         operations=len(nodes),
@@ -53,10 +65,25 @@ def _flat(arrays: Sequence[Values]) -> list[int]:
     return [value for array in arrays for value in array.ravel().tolist()]
 
 
-def _ports(specs: Sequence[Spec], slot: int) -> list[Port]:
-    ports = []
-    for index, spec in enumerate(specs):
-        if spec.size:
-            ports.append(Port(index, slot, spec.size, spec.dtype.itemsize))
-        slot += spec.size
-    return ports
+def _ports(specs: Sequence[Spec], first: int) -> list[Port]:
+    slots = itertools.accumulate((spec.size for spec in specs), initial=first)
+    return [
+        Port(i, slot, spec.size, spec.dtype.itemsize)
+        for (i, spec), slot in zip(enumerate(specs), slots, strict=False)
+    ]
+
+
+def _update_in_place(
+    graph: Graph, plan: Schedule, updates: Any, inputs: list[Port], outputs: list[Port], values: list[int]
+) -> None:
+    """Put an output in the slots of an input, if each of those is read only to make its own successor."""
+    readers, nodes = defaultdict(set), plan.fixed
+    for node in (node for piece in plan.pieces for node in piece.nodes):
+        for value in operands(graph, node):
+            readers[value >> 1].add(node)
+    for source, result in updates:
+        old, new = inputs[source], outputs[result]
+        places = [(old.slot + k, new.slot + k) for k in range(old.size)]
+        if all(readers[nodes[i]] in ({values[k] >> 1}, {nodes[k]}) for i, k in places):
+            plan.slots.update((nodes[k], i) for i, k in places)
+            outputs[result] = replace(new, slot=old.slot)

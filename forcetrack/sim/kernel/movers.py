@@ -2,25 +2,27 @@
 
 from forcetrack.sim.kernel.emit import Target
 
+VERBS = ("load", "store", "pack")  # To pack is to load one row as it is.
 _PARAMETERS = "ptr %data, i64 %pitch, i64 %last.row, i64 %size, ptr %slots"
 
 
-def name(itemsize: int, inward: bool) -> str:
-    return f"forcetrack.{'load' if inward else 'store'}{itemsize}"
+def name(itemsize: int, verb: str) -> str:
+    return f"forcetrack.{verb}{itemsize}"
 
 
-def declaration(itemsize: int, inward: bool) -> str:
-    return f"declare void @{name(itemsize, inward)}({_PARAMETERS})"
+def declaration(itemsize: int, verb: str) -> str:
+    return f"declare void @{name(itemsize, verb)}({_PARAMETERS})"
 
 
-def definition(target: Target, itemsize: int, inward: bool) -> str:
+def definition(target: Target, itemsize: int, verb: str) -> str:
     """Transpose between rows of a buffer and slots, one square tile at a time.
 
     Rows lie `%pitch` elements apart, and `%size` of each are moved. Masks keep every access inside those.
     Lanes past the last world repeat that world. A Boolean is a byte in a buffer and a bit in a slot.
     """
-    opening = f"define void @{name(itemsize, inward)}({_PARAMETERS}) #0 {{ entry:"
-    if target.stride == itemsize:  # The slots of a single world are its row.
+    inward = verb != "store"
+    opening = f"define void @{name(itemsize, verb)}({_PARAMETERS}) #0 {{ entry:"
+    if verb == "pack" or target.stride == itemsize:  # The slots of a single world are its row.
         ends = "ptr %slots, ptr %data" if inward else "ptr %data, ptr %slots"
         return (
             f"{opening} %bytes = mul i64 %size, {itemsize} call ptr @memcpy({ends}, i64 %bytes) ret void }}"

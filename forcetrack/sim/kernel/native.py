@@ -7,7 +7,7 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -131,20 +131,26 @@ def _body(target: Target, processor: Processor, program: Program) -> wiring.Comp
             raise KernelError(
                 "a function that was traced with 64-bit types must be compiled with them enabled"
             )
-        facts = [port.index for port in lowered.inputs], lowered.slots, lowered.operations
+        ports = ([(port.index, port.slot) for port in side] for side in (lowered.inputs, lowered.outputs))
+        facts = *ports, lowered.slots, lowered.operations
         return facts, assemble(cpu.body_module(name, lowered), processor)
 
     name, facts, code = _compile(program, target, processor, build)
     _link(name, lambda: code, cpu.body_symbols(name))
-    return wiring.Compiled(name, *facts)
+    return wiring.Compiled(name, dict(facts[0]), dict(facts[1]), *facts[2:])
 
 
-def on_cpu(program: Program | Scan, worlds: int) -> tuple[str, list[jax.ShapeDtypeStruct]]:
-    """The name under which XLA calls a program, and the scratch buffers that it needs: none."""
+def on_cpu(
+    program: Program | Scan, worlds: int, shared: Collection[int] = ()
+) -> tuple[str, list[jax.ShapeDtypeStruct]]:
+    """The name under which XLA calls a program, and the scratch buffers that it needs: none.
+
+    `shared` lists operands that will have one row for all worlds.
+    """
     processor, sizes = host(), [spec.dtype.itemsize for spec in (*program.inputs, *program.outputs)]
     itemsize = max(jax.dtypes.canonicalize_dtype(float).itemsize, *sizes)
     target = Target(0 if worlds == 1 else processor.vector_bytes, itemsize)
-    plan = wiring.plan(program, functools.partial(_body, target, processor))
+    plan = wiring.plan(program, shared, functools.partial(_body, target, processor))
     movers = [_module(processor, *cpu.mover_module(target, size)) for size in cpu.itemsizes(plan)]
     name = _module(
         processor, *cpu.driver_module(plan, target), [*movers, *(run.body.name for run in plan.runs)]

@@ -51,6 +51,8 @@ class Program:
     saved: int = 0
     pullback: Callable[..., Sequence[Array]] | None = None
     origin: "tuple[Program, Indices] | None" = None  # what a tangent program is the tangent of
+    packed: Indices = ()  # inputs that all worlds share, and that take one number each and not a slot
+    updates: tuple[tuple[int, int], ...] = ()  # (input, output) where the output may overwrite the input
     _derived: dict[str, "Program"] = field(default_factory=dict)
 
     def __repr__(self) -> str:

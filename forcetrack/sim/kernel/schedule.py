@@ -5,7 +5,7 @@ program. Within a piece values stay in registers; between pieces they sit in the
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from forcetrack.sim.kernel.graph import Block, Graph
@@ -30,6 +30,7 @@ class Piece:
 class Schedule:
     pieces: list[Piece]
     slots: dict[int, int]  # node -> slot
+    fixed: list[int]  # the nodes of the inputs, then of the outputs
     pool: list[int]  # Constants that tables point to, in the slots after the inputs and outputs.
     size: int  # [slots]
 
@@ -40,9 +41,9 @@ def operands(graph: Graph, node: int) -> Sequence[int]:
     return () if entry[0] == "constant" else entry[2:]
 
 
-def schedule(graph: Graph, inputs: list[int], outputs: list[int]) -> Schedule:
-    """Inputs take the first slots, and outputs the next."""
-    order = _Order(graph, outputs)
+def schedule(graph: Graph, inputs: list[int], outputs: list[int], packed: Collection[int]) -> Schedule:
+    """Inputs take the first slots, and outputs the next. `packed` nodes are read in a way of their own."""
+    order = _Order(graph, outputs, packed)
     results = order.deliver(outputs)
     fixed = [value >> 1 for value in inputs] + results
     return _allocate(graph, order.pieces(graph.root), order.homes, fixed)
@@ -94,8 +95,8 @@ def _sink(graph: Graph, live: set[int], outputs: list[int]) -> None:
 class _Order:
     """Orders nodes depth first, which keeps few values waiting."""
 
-    def __init__(self, graph: Graph, outputs: list[int]) -> None:
-        self.graph, self.live = graph, _live_nodes(graph, outputs)
+    def __init__(self, graph: Graph, outputs: list[int], packed: Collection[int]) -> None:
+        self.graph, self.live, self.packed = graph, _live_nodes(graph, outputs), packed
         self.homes: dict[int, int] = {}  # node -> the cell that it overwrites
         self.placed = {n for n in self.live if graph.nodes[n][0] in ("constant", "input")}
         self.steps: dict[Block, list[int | Piece | Block]] = defaultdict(list)
@@ -110,8 +111,9 @@ class _Order:
         self.rolls = {n: b for b in batches.values() if len(b) >= self.shortest for n in b}
 
     def _signature(self, node: int) -> tuple[object, ...]:
-        operation, kind, first, *_ = self.graph.nodes[node]
-        return operation, kind, self.graph.nodes[first >> 1][1], self.graph.blocks[node]
+        operation, kind, *values = self.graph.nodes[node]
+        packed = (value >> 1 in self.packed for value in values) if self.packed else ()
+        return operation, kind, self.graph.nodes[values[0] >> 1][1], self.graph.blocks[node], *packed
 
     def demand(self, value: int) -> None:
         """Place a node after all that it reads."""
@@ -283,4 +285,4 @@ def _allocate(graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: l
             if node in homes:
                 slots[node] = slots[home]
         free += freed.pop(index, ())
-    return Schedule(pieces, slots, list(pool), size)
+    return Schedule(pieces, slots, fixed, list(pool), size)

@@ -1,23 +1,24 @@
 """Lay compiled stages side by side in one workspace, and plan the copies between them."""
 
-import itertools
+import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from forcetrack.sim.kernel.lower import Port
 from forcetrack.sim.kernel.program import Program, Spec
-from forcetrack.sim.kernel.scan import Scan
+from forcetrack.sim.kernel.scan import Glue, Scan, Stage
 
 BLOCK = 16  # [steps] Rows move in and out this many at a time, which fills the tiles of a transpose,
 STAGED = 2048  # [slots] or fewer, if they would take more of the cache than this.
 
 
 class Compiled(NamedTuple):
-    """What a caller must know of a body. Its inputs take its first slots, and its outputs the next."""
+    """What a caller must know of a body."""
 
     name: str
-    read: list[int]  # the inputs that it uses
+    inputs: dict[int, int]  # the slot of each that it reads
+    outputs: dict[int, int]
     slots: int
     operations: int
 
@@ -63,18 +64,20 @@ class Plan(NamedTuple):
     operations: int
 
 
-def plan(program: Program | Scan, compile_body: Callable[[Program], Compiled]) -> Plan:
+def plan(
+    program: Program | Scan, shared: Collection[int], compile_body: Callable[[Program], Compiled]
+) -> Plan:
     workspace = _Workspace(compile_body)
     if isinstance(program, Scan):
         whole, kept = program.fixed + program.carried, program.carried
         row = sum(spec.size for spec in (*program.inputs[whole:], *program.outputs[kept:])) // program.length
-        unit = workspace.loop(program, min(max(STAGED // max(row, 1), 1), BLOCK))
+        unit = workspace.loop(program, min(max(STAGED // max(row, 1), 1), BLOCK), shared)
     else:
         unit, whole, kept = workspace.unit(program), len(program.inputs), len(program.outputs)
 
     def ports(specs: Sequence[Spec], slots: list[list[int]], first_rows: int, rows: bool) -> list[Port]:
         return [
-            Port(index, slot, Spec.of(spec, skip=rows).size, spec.dtype.itemsize)
+            Port(index, slot, Spec.of(spec, skip=rows).size, spec.dtype.itemsize, slot in workspace.packed)
             for index, spec in enumerate(specs)
             for slot in slots[index]
             if spec.size and rows == (index >= first_rows)
@@ -85,6 +88,23 @@ def plan(program: Program | Scan, compile_body: Callable[[Program], Compiled]) -
     return Plan(unit.steps, workspace.runs, *found, workspace.slots, unit.operations)
 
 
+def _tuned(scan: Scan, stage: Stage, shared: Collection[int]) -> Program | Scan:
+    """Keep a network's weights and their gradients small in the cache. A kernel stays as all its callers have it."""
+    if not isinstance(stage.program, Glue):
+        return stage.program
+    (consts, carry, _), results = scan.split(scan.body.invars), scan.body.outvars
+    weights = {var for i, var in enumerate(consts) if i in shared and var not in results}
+    packed = [i for i, var in enumerate(stage.invars) if var in weights and stage.program.inputs[i].is_smooth]
+    updates = {
+        stage.outvars.index(after): stage.invars.index(var)
+        for var, after in zip(carry, results, strict=False)
+        if var in stage.invars and after in stage.outvars and Spec.of(var.aval).is_smooth
+    }
+    return dataclasses.replace(
+        stage.program, packed=tuple(packed), updates=tuple((i, k) for k, i in updates.items())
+    )
+
+
 def _size(var: Any) -> int:
     return var.aval.size
 
@@ -93,6 +113,7 @@ class _Workspace:
     def __init__(self, compile_body: Callable[[Program], Compiled]) -> None:
         self.compile_body, self.slots = compile_body, 0
         self.runs: list[Run] = []
+        self.packed: set[int] = set()
 
     def take(self, size: int) -> int:
         self.slots += size
@@ -103,22 +124,21 @@ class _Workspace:
             return self.loop(program, program.length)
         body = self.compile_body(program)
         self.runs.append(run := Run(body, self.take(body.slots)))
-        sizes = (spec.size for spec in (*program.inputs, *program.outputs))
-        slots, count = list(itertools.accumulate(sizes, initial=run.slot)), len(program.inputs)
-        return Unit(
-            [[slots[i]] * (i in body.read) for i in range(count)], slots[count:-1], [run], body.operations
-        )
+        sinks = [[run.slot + body.inputs[i]] if i in body.inputs else [] for i in range(len(program.inputs))]
+        self.packed.update(slot for i in program.packed for slot in sinks[i])
+        sources = [run.slot + body.outputs.get(i, 0) for i in range(len(program.outputs))]
+        return Unit(sinks, sources, [run], body.operations)
 
-    def loop(self, scan: Scan, block: int) -> Unit:
+    def loop(self, scan: Scan, block: int, shared: Collection[int] = ()) -> Unit:
         consts, carry, rows = scan.split(scan.body.invars)
-        results, units = scan.body.outvars, [self.unit(stage.program) for stage in scan.stages]
+        results, units = scan.body.outvars, [self.unit(_tuned(scan, stage, shared)) for stage in scan.stages]
         sinks, sources, steps = defaultdict(list), {}, []
         for stage, unit in zip(scan.stages, units, strict=True):
             for var, slots in zip(stage.invars, unit.sinks, strict=True):
                 sinks[var] += slots
 
         def spread(var: Any, source: int, rows: str = "") -> list[Copy]:
-            return [Copy(to, source, _size(var), rows) for to in sinks[var]]
+            return [Copy(to, source, _size(var), rows) for to in sinks[var] if to != source]
 
         held = [var for var in scan.body.invars if var in results]
         for var in held:  # It is copied aside, as the next carry may take its place before it is read.

@@ -24,10 +24,14 @@ def draw(*shape, seed=0):
     return jnp.asarray(np.random.default_rng(seed).normal(size=shape))
 
 
+def unfused(function):
+    return function()
+
+
 def loop(step, control, steps=STEPS):
     """The carry has two arrays that swap places, a Boolean, and a counter that does not start at zero."""
 
-    fuse = kernel.fuse if step is KERNEL else lambda function: function()
+    fuse = kernel.fuse if step is KERNEL else unfused
 
     def run(gains, start, table):
         def body(index, carry):
@@ -133,6 +137,26 @@ def test_any_controller_agrees_whether_or_not_it_can_be_fused(name):
     assert_same(
         TRANSFORMS["grad of vmap"], CONTROLS[name], draw(3, 3), draw(5, 3, seed=1), draw(9, 3), steps=8
     )
+
+
+def test_a_carry_is_updated_in_place_only_where_nothing_still_needs_it():
+    def run(step, fuse, x):
+        def body(_, carry):
+            x, summed, rolled, read = carry
+            x = step(x, 0.1 * read)
+            return (
+                x,
+                summed - x * x,
+                jnp.roll(rolled, 1) + x,
+                lax.cond(x[0] > 0, jnp.sin, jnp.cos, read) + summed / 99,
+            )
+
+        return jnp.stack(fuse(lambda: lax.fori_loop(0, 9, body, (x, 2 * x, 3 * x, 4 * x))))
+
+    ours, theirs = (
+        jax.vmap(lambda x, f=f: run(*f, x))(draw(19, 3)) for f in ((KERNEL, kernel.fuse), (plant, unfused))
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
 
 
 def test_the_log_says_why_a_loop_is_not_fused_and_effects_still_happen(caplog):

@@ -45,7 +45,7 @@ def test_it_compiles_for_arm_and_for_nvidia():
     )
     arm = native.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
     target = Target(arm.vector_bytes)
-    plan = wiring.plan(program, lambda _: wiring.Compiled("name", [0], 99, 99))
+    plan = wiring.plan(program, (), lambda _: wiring.Compiled("name", {0: 0}, {0: 5}, 99, 99))
     movers = (cpu.mover_module(target, itemsize)[0] for itemsize in (1, 4))
     for text in (
         cpu.body_module("name", lower(program, target)),
