@@ -21,6 +21,12 @@ class InputError(UserError):
 
 def as_array(name: str, value: Any, shape: tuple[int, ...] | None = None, dtype: Any = float) -> Array:
     """A float array from anything array-like, which must be finite unless it is a tracer."""
+    return jnp.asarray(as_argument(name, value, shape, dtype))
+
+
+def as_argument(name: str, value: Any, shape: tuple[int, ...] | None = None, dtype: Any = float) -> Any:
+    """As `as_array`, but host numbers stay in NumPy, which a jitted function takes in faster."""
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
     if not traced and not isinstance(value, jax.Array):
         try:
@@ -29,7 +35,7 @@ def as_array(name: str, value: Any, shape: tuple[int, ...] | None = None, dtype:
             raise InputError(f"{name} must be an array of numbers: {error}") from None
         if not np.isfinite(value).all():
             raise InputError(f"{name} must be finite, but holds {value[~np.isfinite(value)][0]}")
-    array = jnp.asarray(value, jax.dtypes.canonicalize_dtype(dtype))
+    array = value.astype(dtype) if isinstance(value, np.ndarray) else jnp.asarray(value, dtype)
     if shape is None or array.shape == shape:
         return array
     if array.shape == () and shape == (1,):

@@ -13,7 +13,7 @@ from jax import Array
 from forcetrack.sim import advance, engines, equations, kernel, kinematics, snapshot
 from forcetrack.sim.advance import Gains
 from forcetrack.sim.equations import Given
-from forcetrack.sim.errors import InputError, as_array
+from forcetrack.sim.errors import InputError, as_argument, as_array
 from forcetrack.sim.loading import as_system
 from forcetrack.sim.state import Health, Motion, PairForces, State, Transform
 from forcetrack.sim.system import System
@@ -52,11 +52,11 @@ def moved(system: System, state: State, act: Any, mocap: Any, push: Any) -> Stat
 def _checked(system: Any, state: State, act: Any, mocap: Any, push: Any) -> tuple[Any, ...]:
     system, dtype = as_system(system), state.qdd.dtype
     engines.require(system)
-    act = as_array("act", np.zeros(system.nu) if act is None else act, (system.nu,), dtype)
+    act = as_argument("act", np.zeros(system.nu) if act is None else act, (system.nu,), dtype)
     if mocap is not None:
-        mocap = as_array("mocap", mocap, system.init_mocap.shape, dtype)
+        mocap = as_argument("mocap", mocap, system.init_mocap.shape, dtype)
     if push is not None:
-        push = as_array("push", push, (len(system.body_names), 6), dtype)
+        push = as_argument("push", push, (len(system.body_names), 6), dtype)
     if type(state.q) is not type(state.qdd) or type(state.qd) is not type(state.qdd):
         state = state.replace(q=as_array("state.q", state.q), qd=as_array("state.qd", state.qd))
     return system, state, act, mocap, push

@@ -26,7 +26,8 @@ from forcetrack.sim.kernel.program import substitute
 from forcetrack.sim.kernel.scan import Glue, Scan, calls_kernel, narrowed
 from forcetrack.sim.kernel.streams import streamed
 
-MOST_GLUE = 24_000  # [values] About 7,000 weights; XLA's matrix products are faster on a larger network.
+MOST_GLUE = 20_000  # [values] About 6,000 weights; XLA's matrix products are faster on a larger network,
+_PER_EQUATION = 50  # [values] but each operation also costs XLA as much to start as this many take here.
 _DERIVED = 8  # A derivative may be this many times as large.
 
 _log = logging.getLogger("forcetrack.kernel")
@@ -62,7 +63,7 @@ def _fused(outer: Body, is_derived: bool, eqn: JaxprEqn, operands: Sequence[Arra
         return bind(eqn, operands)
     scan, given, finish = streamed(scan, list(compress(operands, passed)))
     scan, taken, _ = scan.pruned([True] * len(scan.outputs))
-    native = _fits(scan, MOST_GLUE * (_DERIVED if is_derived else 1))
+    native = _fits(scan, (MOST_GLUE + _PER_EQUATION * len(scan.body.eqns)) * (_DERIVED if is_derived else 1))
     if not (native or is_derived):
         return bind(eqn, operands)
     return finish(_scan.bind(*compress(given, taken), program=scan, native=native))
