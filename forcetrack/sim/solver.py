@@ -230,6 +230,16 @@ def _damped_give(count: Array, dtype: Any) -> Array:
     return jnp.exp(exponent)
 
 
+def _unless(topology: Topology, problem: Problem, lost: Array, now: Solution) -> Solution:
+    """The solution, or zeros if it is lost."""
+
+    def kept(_: Any, x: Array, lost: Array) -> list[Array]:
+        return [jnp.where(lost, 0.0, x)]
+
+    points = over_points(topology, kept, problem.active, now.points, lost, [None])
+    return Solution(*kept(None, now.change, lost), *kept(None, now.rows, lost), *points)
+
+
 def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solution, Array]:
     """The solution, with no derivative, and the number of iterations that it took."""
     problem, guess = lax.stop_gradient((problem, guess))
@@ -253,8 +263,7 @@ def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solut
         size = masses @ new.change**2
         misses |= jnp.isfinite(plausible) & ~jnp.isfinite(size)
         lost = misses & ~(size < plausible) & jnp.any(count + 1 == np.array(_RESTARTS, np.int32))
-        new = jax.tree.map(lambda x: jnp.where(lost, 0.0, x), new)
-        return new, count + 1, misses & (count + 1 < ITERATIONS)
+        return _unless(topology, problem, lost, new), count + 1, misses & (count + 1 < ITERATIONS)
 
     return lax.while_loop(lambda loop: loop[2], iterate, (guess, jnp.int32(0), jnp.array(True)))[:2]
 

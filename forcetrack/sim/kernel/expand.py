@@ -10,7 +10,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 from forcetrack.sim.kernel.elementary import DEFINITIONS
 from forcetrack.sim.kernel.graph import BOOL, Block, Graph, KernelError, Values, type_of
-from forcetrack.sim.kernel.items import Items
+from forcetrack.sim.kernel.items import Items, update_active_rows
 from forcetrack.sim.kernel.layout import MOVES
 from forcetrack.sim.kernel.rules import RULES, equals
 
@@ -158,6 +158,8 @@ class Expander:
         with graph.inside(block):
             carry = self._within(block, params["body_jaxpr"], body_consts + cells)
             block.after = _pairs([*cells, guard], [*carry, test(block.guard, carry)])
+            for arrays in sorted(zip(cells, start, carry, strict=True), key=lambda x: -x[0].size)[:1]:
+                update_active_rows(graph, block, *arrays)
         return cells
 
     def _scan(self, eqn: JaxprEqn, operands: list[Values]) -> list[Values]:

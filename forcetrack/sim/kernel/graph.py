@@ -83,6 +83,7 @@ class Block:
     after: dict[int, int] = field(default_factory=dict)  # cell -> its value after each pass
     sums: list[Sum] = field(default_factory=list)
     busy: int = -1  # Whether any item in the chunk of a sweep's item is active.
+    last: "Block | None" = None  # a sweep that updates some cells of a loop, in place of `after`
     items: int = 0  # the number of passes of a sweep
 
     @property

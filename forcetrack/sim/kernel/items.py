@@ -108,3 +108,30 @@ class Items:
                 block.sums.append(Sum(value, begun, cells[place].tolist()))
             totals[filled, column] = seen[value]
         return totals.reshape(rows, *values.shape)
+
+
+def update_active_rows(graph: Graph, loop: Block, cells: Values, before: Values, after: Values) -> None:
+    """If rows of a loop's carry start and stay zero where a test fails, update them by a sweep that skips those."""
+    if cells.ndim != 2 or len(cells) <= CHUNK or not cells.size:
+        return
+    kind, tests = graph.nodes[cells[0, 0] >> 1][1], []
+    for row in np.hstack([before, after]).tolist():
+        nodes = [graph.nodes[value >> 1] for value in row]
+        found = {node[2] if node[0] == "select" and node[4] == graph.zero[kind] else None for node in nodes}
+        if None in found or len(found) > 1:
+            return
+        tests += found
+    items = Items(graph, np.array(tests))
+    with graph.inside(items.block):
+        guard = items.block.guard = graph.scalar(
+            "and", BOOL, loop.guard, int(items.operand(np.array(tests), None))
+        )
+        new = graph.apply(
+            "select", kind, np.array(guard), items.operand(after, None), items.operand(cells, None)
+        )
+    items.block.sums = [
+        Sum(value, items.false, own) for value, own in zip(new.tolist(), cells.T.tolist(), strict=True)
+    ]
+    loop.last = items.block
+    for cell in cells.ravel().tolist():
+        del loop.after[cell]

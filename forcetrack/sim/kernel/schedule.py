@@ -185,7 +185,7 @@ class _Order:
             if any(cell >> 1 in self.live for cell in cells):
                 if cells[0] in block.before:
                     before.update((cell, block.before[cell]) for cell in cells)
-                else:
+                elif graph.blocks[cells[0] >> 1] is block:
                     self.reserved[block] += [cell >> 1 for cell in cells]
                 node = ("accumulate", graph.nodes[value >> 1][1], value, begun, block.guard, *cells)
                 self.demand(graph.append(node, block))
@@ -204,6 +204,8 @@ class _Order:
             self.demand(value)
             writes.append(graph.append(("select", kind, block.guard, value, cell), block) >> 1)
             self.homes[writes[-1]] = cell >> 1
+        if block.last and any(cell >> 1 in self.live for each in block.last.sums for cell in each.cells):
+            self._open(block.last)
         last = [node for node in writes if self.homes[node] == block.guard >> 1]
         self._place([node for node in writes if node not in last])
         self._place(last)

@@ -145,6 +145,25 @@ def test_each_lane_leaves_a_loop_at_its_own_time(worlds):
     np.testing.assert_array_equal(jax.vmap(kernel.compiled(collatz))(starts), jax.vmap(collatz)(starts))
 
 
+def test_a_loop_updates_only_the_active_rows_of_a_large_carry():
+    def function(rows):
+        active = rows[:, 0] > 1
+
+        def body(loop):
+            (rows,) = kernel.sweep(
+                lambda _, x, top: [x[::-1] / 2 + top / 9], active, loop[0], loop[1], [None]
+            )
+            return rows, loop[0].max()
+
+        return lax.while_loop(
+            lambda loop: loop[1] > 0.3, body, (jnp.where(active[:, None], rows, 0), rows.max())
+        )
+
+    rows = draw(19, 40, 2)
+    for ours, theirs in zip(jax.vmap(kernel.compiled(function))(rows), jax.vmap(function)(rows), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
 def test_a_nan_stays_in_its_world(precision):
     def function(a, b):
         return sum(step(a, b) for step in STEPS).sum() + collatz(jnp.round(9 * abs(a[0, 0])))[1]
