@@ -1,4 +1,4 @@
-"""The mass matrix, and the forces of gravity and of motion."""
+"""Inertias, and the forces of gravity and of motion."""
 
 from typing import NamedTuple
 

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from forcetrack.sim import actuation, contact, dynamics, kernel, kinematics, laws, rows, solver, spatial
+from forcetrack.sim import actuation, contact, dynamics, kernel, kinematics, laws, rows, spatial
 from forcetrack.sim.impacts import Approach
 from forcetrack.sim.kernel import Bins
 from forcetrack.sim.laws import Clock
 from forcetrack.sim.parameters import Parameters
+from forcetrack.sim.points import body_bins, over_points, point_twists
 from forcetrack.sim.snapshot import Scene
 from forcetrack.sim.solver import Problem, Solution
 from forcetrack.sim.spatial import dot
@@ -94,12 +95,12 @@ def pose(
         return [contact.prepare(found, material, twists, mobility, jnp.any(warm != 0), clock, parts)]
 
     bodies = kernel.pick((scene.twists, mobility), topology.point_bodies)
-    rounded = solver.point_twists(topology, *lax.stop_gradient((poses.axes, remainder)))
+    rounded = point_twists(topology, *lax.stop_gradient((poses.axes, remainder)))
     items, near = (
         (scene.contacts, kernel.pick(material, pairs.point_pair), bodies, warm, rounded),
         scene.contacts.near,
     )
-    (points,) = solver.over_points(topology, one, near, items, clock, [None])
+    (points,) = over_points(topology, one, near, items, clock, [None])
     return Problem(*smooth, points, near & ~watched.open, clock.length)
 
 
@@ -128,16 +129,9 @@ def outcome(topology: Topology, scene: Scene, problem: Problem, solution: Soluti
 
     pair = topology.pairs.point_pair
     origins = kernel.pick(scene.poses.origin, topology.point_bodies[:, 1])
-    items = (
-        problem.points,
-        solution.points,
-        solver.point_twists(topology, problem.axes, solution.change),
-        origins,
-    )
-    bins = [Bins.of(pair, len(topology.pairs.geoms)), None, Bins.of(0 * pair, 1), *solver.body_bins(topology)]
-    pairs, change, work, first, second = solver.over_points(
-        topology, one, scene.contacts.near, items, (), bins
-    )
+    items = (problem.points, solution.points, point_twists(topology, problem.axes, solution.change), origins)
+    bins = [Bins.of(pair, len(topology.pairs.geoms)), None, Bins.of(0 * pair, 1), *body_bins(topology)]
+    pairs, change, work, first, second = over_points(topology, one, scene.contacts.near, items, (), bins)
     return Outcome(
         impulse + kinematics.joint_forces(topology, problem.axes, first + second), pairs, change, work[0]
     )

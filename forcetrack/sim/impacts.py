@@ -7,8 +7,8 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from forcetrack.sim import contact, kernel, laws
+from forcetrack.sim.points import over_points
 from forcetrack.sim.snapshot import Scene
-from forcetrack.sim.solver import over_points
 from forcetrack.sim.spatial import divide, dot
 from forcetrack.sim.topology import Topology
 

@@ -16,10 +16,10 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from forcetrack.sim import contact, kernel, kinematics, laws, newton
-from forcetrack.sim.collision import UNROLLED_POINTS
 from forcetrack.sim.contact import Point
 from forcetrack.sim.dynamics import Inertias
 from forcetrack.sim.kernel import Bins
+from forcetrack.sim.points import body_bins, over_points, point_twists
 from forcetrack.sim.rows import Rows
 from forcetrack.sim.spatial import apply, clamp, select, with_value
 from forcetrack.sim.topology import Topology
@@ -67,29 +67,6 @@ def _tolerance(problem: Problem, count: Array) -> Array:
     return jnp.where(count > _PATIENCE, _LOOSEST, jnp.where(problem.step == 0, impact, other))
 
 
-def over_points(
-    topology: Topology, function: Any, active: Array, items: Any, shared: Any, bins: Any
-) -> list[Any]:
-    return kernel.sweep(
-        function,
-        active,
-        items,
-        shared,
-        bins,
-        unroll=max(len(topology.point_bodies), len(active)) <= UNROLLED_POINTS,
-    )
-
-
-def point_twists(topology: Topology, axes: Array, qd: Array) -> Any:
-    """The twists of the two bodies of each point, as items."""
-    return kernel.pick(kinematics.twists(topology, axes, qd), topology.point_bodies)
-
-
-def body_bins(topology: Topology) -> list[Bins]:
-    """Sum over the points of each first body, and of each second."""
-    return [Bins.of(side, len(topology.tree.subtree)) for side in topology.point_bodies.T]
-
-
 def kinetic(topology: Topology, problem: Problem, qd: Array) -> Array:
     twists = kinematics.twists(topology, problem.axes, qd)
     return (jnp.sum(twists * problem.inertias.times(twists)) + problem.armature @ qd**2) / 2
@@ -124,13 +101,9 @@ def _evaluate(
         return [model.impulse, *(model.impulse @ jacobians)]
 
     if problem.points is not None:
-        items, bins = (
-            (problem.points, points, kernel.pick(twists, topology.point_bodies)),
-            body_bins(topology),
-        )
-        points, first, second = over_points(
-            topology, one, problem.active, items, (problem.step, give), [None, *bins]
-        )
+        items = problem.points, points, kernel.pick(twists, topology.point_bodies)
+        bins, shared = [None, *body_bins(topology)], (problem.step, give)
+        points, first, second = over_points(topology, one, problem.active, items, shared, bins)
         wrenches += first + second
     residual = problem.impulse - problem.armature * now.change + rows @ problem.rows.jacobian
     return Solution(residual + kinematics.joint_forces(topology, problem.axes, wrenches), rows, points)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from forcetrack.sim.kernel.graph import BOOL, CHUNK, DTYPES, FLOATS, Graph
-from forcetrack.sim.kernel.schedule import Piece, Schedule, operands
+from forcetrack.sim.kernel.slots import Piece, Schedule
+from forcetrack.sim.kernel.uses import operands
 
 _BITS = {kind: 8 * np.dtype(dtype).itemsize for kind, dtype in DTYPES.items()}
 _COMPARISONS = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "eq": ("oeq", "eq"), "ne": ("une", "ne")}

@@ -10,7 +10,9 @@ from forcetrack.sim.kernel.emit import Emitter, Target
 from forcetrack.sim.kernel.expand import Expander
 from forcetrack.sim.kernel.graph import Graph, Values
 from forcetrack.sim.kernel.program import Program, Spec
-from forcetrack.sim.kernel.schedule import Schedule, operands, schedule
+from forcetrack.sim.kernel.schedule import schedule
+from forcetrack.sim.kernel.slots import Schedule
+from forcetrack.sim.kernel.uses import operands
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,15 @@
-"""Put the live nodes of a graph in order, and give a workspace slot to each value that needs one.
+"""Put the live nodes of a graph in order.
 
 The order is cut into pieces that LLVM compiles one by one, so compile time grows in step with the
 program. Within a piece values stay in registers; between pieces they sit in the workspace.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection
 
 from forcetrack.sim.kernel.graph import Block, Graph
+from forcetrack.sim.kernel.slots import Piece, Schedule, allocate
+from forcetrack.sim.kernel.uses import live_nodes, operands, sink
 
 PIECE = 400  # [operations] Longer pieces store fewer values, and compile slower per operation.
 STRAIGHT_LIMIT = 70_000  # [operations] Past this, batches become loops: slower, but free to compile.
@@ -16,93 +17,25 @@ SHORTEST_ROLL = 12  # [operations] A loop over fewer is no shorter than straight
 ALWAYS_ROLL = 512  # [operations] A batch this large would only thrash the instruction cache.
 
 
-@dataclass
-class Piece:
-    """Straight code, a batch rolled into a loop, or the opening, test or closing of a block."""
-
-    kind: str
-    nodes: list[int] = field(default_factory=list)
-    block: Block | None = None
-    cells: list[int] = field(default_factory=list)  # that need slots from here on
-
-
-@dataclass
-class Schedule:
-    pieces: list[Piece]
-    slots: dict[int, int]  # node -> slot
-    fixed: list[int]  # the nodes of the inputs, then of the outputs
-    pool: list[int]  # Constants that tables point to, in the slots after the inputs and outputs.
-    size: int  # [slots]
-
-
-def operands(graph: Graph, node: int) -> Sequence[int]:
-    """The values that a node reads."""
-    entry = graph.nodes[node]
-    return () if entry[0] == "constant" else entry[2:]
-
-
 def schedule(graph: Graph, inputs: list[int], outputs: list[int], packed: Collection[int]) -> Schedule:
     """Inputs take the first slots, and outputs the next. `packed` nodes are read in a way of their own."""
     order = _Order(graph, outputs, packed)
     results = order.deliver(outputs)
     fixed = [value >> 1 for value in inputs] + results
-    return _allocate(graph, order.pieces(graph.root), order.homes, fixed)
-
-
-def _live_nodes(graph: Graph, outputs: list[int]) -> set[int]:
-    feeds: dict[int, list[int]] = defaultdict(list)
-    for block in set(graph.blocks):
-        for value, begun, cells in block.sums:
-            sources = [value, begun, *block.tests]
-            for cell in set(cells):
-                feeds[cell] += sources
-        for cell, value in (*block.before.items(), *block.after.items()):
-            feeds[cell] += [value, block.guard]
-    live, stack = set(), list(outputs)
-    while stack:
-        node = stack.pop() >> 1
-        if node not in live:
-            live.add(node)
-            stack += feeds[2 * node] if graph.nodes[node][0] == "cell" else operands(graph, node)
-    return live
-
-
-def _sink(graph: Graph, live: set[int], outputs: list[int]) -> None:
-    """Move into a branch what only that branch reads."""
-    blocks, wanted = graph.blocks, {}
-
-    def read(values: Iterable[int], reader: Block | None) -> None:
-        for value in values:
-            home, place = blocks[value >> 1], reader
-            while place is not None and place is not home and place.parent is not home:
-                place = place.parent
-            if place is None or place.kind != "branch" or wanted.get(value >> 1, place) is not place:
-                place = home
-            wanted[value >> 1] = place
-
-    read(outputs, graph.root)
-    for block in set(blocks) - {graph.root}:
-        read(block.tests, block.parent)
-        read(block.before.values(), block.parent)
-        read((x for cell, x in block.after.items() if cell >> 1 in live), block)
-        read((x for each in block.sums for x in each[:2]), block)
-    for node in sorted(live, reverse=True):
-        if graph.nodes[node][0] not in ("cell", "constant", "input"):
-            blocks[node] = wanted.get(node, blocks[node])
-            read(operands(graph, node), blocks[node])
+    return allocate(graph, order.pieces(graph.root), order.homes, fixed)
 
 
 class _Order:
     """Orders nodes depth first, which keeps few values waiting."""
 
     def __init__(self, graph: Graph, outputs: list[int], packed: Collection[int]) -> None:
-        self.graph, self.live, self.packed = graph, _live_nodes(graph, outputs), packed
+        self.graph, self.live, self.packed = graph, live_nodes(graph, outputs), packed
         self.homes: dict[int, int] = {}  # node -> the cell that it overwrites
         self.placed = {n for n in self.live if graph.nodes[n][0] in ("constant", "input")}
         self.steps: dict[Block, list[int | Piece | Block]] = defaultdict(list)
         self.opened: set[Block] = set()
         self.reserved: dict[Block, list[int]] = defaultdict(list)  # cells that start with no value
-        _sink(graph, self.live, outputs)
+        sink(graph, self.live, outputs)
         batches = defaultdict(list)
         for node in sorted(self.live - self.placed):
             if graph.nodes[node][0] not in ("cell", "item"):
@@ -236,55 +169,3 @@ def _shortest_roll(sizes: list[int]) -> int:
         if size >= ALWAYS_ROLL or (straight > STRAIGHT_LIMIT and size >= SHORTEST_ROLL):
             return size
     return ALWAYS_ROLL
-
-
-def _allocate(graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: list[int]) -> Schedule:
-    """Reuse a slot as soon as its value is dead, to keep the workspace in cache."""
-    closes = {piece.block: index for index, piece in enumerate(pieces) if piece.kind == "close"}
-    born: dict[int, float] = {}
-    dies: dict[int, int] = {}
-    pool: dict[int, None] = {}
-    loops: list[tuple[int, int]] = []
-
-    def use(node: int, index: int) -> None:
-        """A value from before a loop must last through all of it."""
-        birth = born.get(node, index)
-        for start, close in loops:
-            if start > birth:
-                index = close
-                break
-        if birth < index > dies.get(node, 0):
-            dies[node] = index
-
-    for index, piece in enumerate(pieces):
-        if piece.block and piece.kind == "test":
-            for test in piece.block.tests:
-                use(test >> 1, index)
-        elif piece.block and piece.block.kind != "branch":
-            loops = [*loops, (index, closes[piece.block])] if piece.kind == "open" else loops[:-1]
-        born.update(dict.fromkeys(piece.cells, index - 0.5))
-        for node in piece.nodes:
-            tabled = piece.kind == "roll" or graph.nodes[node][0] == "item"
-            for value in set(operands(graph, node)):
-                if value >> 1 in born:
-                    use(value >> 1, index)
-                elif tabled and graph.nodes[value >> 1][0] == "constant":
-                    pool[value >> 1] = None
-            born.setdefault(homes.get(node, node), index)
-            if node in homes:
-                dies.setdefault(homes[node], index)
-                use(homes[node], index)
-
-    slots = {node: slot for slot, node in enumerate([*fixed, *pool])}
-    size, free, freed = len(slots), [], defaultdict(list)
-    for index, piece in enumerate(pieces):
-        for node in (*piece.cells, *piece.nodes):
-            home = homes.get(node, node)
-            if home in dies and home not in slots:
-                slots[home] = free.pop() if free else size
-                size = max(size, slots[home] + 1)
-                freed[dies[home]].append(slots[home])
-            if node in homes:
-                slots[node] = slots[home]
-        free += freed.pop(index, ())
-    return Schedule(pieces, slots, fixed, list(pool), size)

@@ -1,7 +1,6 @@
 """Share the groups of worlds of one call among XLA's threads."""
 
 import mmap
-import sys
 
 from forcetrack.sim.kernel import ffi
 from forcetrack.sim.kernel.emit import Target
@@ -13,8 +12,8 @@ HUGE = 2**23  # [bytes] Smaller results come from memory that the allocator has 
 
 def _enlarge(plan: Plan) -> str:
     """Ask Linux for huge pages under large results, as NumPy does. XLA maps them afresh for each call."""
-    ports = plan.rows_out * (sys.platform == "linux")
-    sizes = [plan.steps[-1].count * port.size * port.itemsize for port in ports]  # ty: ignore
+    ports = plan.rows_out if hasattr(mmap, "MADV_HUGEPAGE") else []
+    sizes = [plan.rows * port.size * port.itemsize for port in ports]
     advice = "".join(
         f"""
   {ffi.buffer(f"rows{k}", True, port.index)}

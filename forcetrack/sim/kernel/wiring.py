@@ -60,6 +60,7 @@ class Plan(NamedTuple):
     outputs: list[Port]
     rows_in: list[Port]  # Their size is that of one row.
     rows_out: list[Port]
+    rows: int  # in each of those
     slots: int
     operations: int
 
@@ -85,7 +86,9 @@ def plan(
 
     sides = (program.inputs, unit.sinks, whole), (program.outputs, [[x] for x in unit.sources], kept)
     found = [ports(*side, rows) for rows in (False, True) for side in sides]
-    return Plan(unit.steps, workspace.runs, *found, workspace.slots, unit.operations)
+    return Plan(
+        unit.steps, workspace.runs, *found, getattr(program, "length", 0), workspace.slots, unit.operations
+    )
 
 
 def _tuned(scan: Scan, stage: Stage, shared: Collection[int]) -> Program | Scan:
