@@ -114,12 +114,13 @@ def test_memory_is_carried_and_may_not_change(ball):
         sim.rollout(ball, state.replace(qd=state.q), None, 5)
 
 
-def test_types_are_kept_and_step_compiles_once(precision, ball):
+def test_types_are_kept_and_step_compiles_once(precision, ball, caplog):
     start = pipeline.init(ball, [0, 0, 1, 1, 0, 0, 0], np.zeros(6, np.int64))
-    state, compiled = pipeline.step(ball, start, 1.0), pipeline._step._cache_size()
-    for act in (1, [2], np.ones(1), np.ones(1, np.int64), jnp.ones(1), np.float32(1)):
-        state = pipeline.step(ball, state, act)
-    assert pipeline._step._cache_size() == compiled
+    state = pipeline.step(ball, start, 1.0)
+    with jax.log_compiles():
+        for act in (1, [2], np.ones(1), np.ones(1, np.int64), jnp.ones(1), np.float32(1)):
+            state = pipeline.step(ball, state, act)
+    assert "_step" not in caplog.text
     assert jax.tree.map(jax.typeof, state) == jax.tree.map(jax.typeof, start)
     assert (state.q.dtype, state.steps.dtype) == (precision, "int32")
 
