@@ -19,7 +19,8 @@ from forcetrack.sim.record import Record
 from forcetrack.sim.state import State
 from forcetrack.sim.system import System
 
-REMATERIALISE = 4096  # [time steps] Past this, a gradient recomputes the steps and stores few.
+REMATERIALISE = 4096  # [time steps] Past this, a gradient recomputes the steps and stores few,
+MOST_STORED = 2**20  # [forces] as it does if one world's steps would store more of the solver's than this.
 
 
 def rollout(
@@ -55,7 +56,7 @@ def rollout(
     if memory is not None and not callable(control):
         raise InputError("memory needs a control function (state, memory) -> (act, memory)")
     if rematerialise is None:
-        rematerialise = steps * substeps > REMATERIALISE
+        rematerialise = steps * substeps > min(REMATERIALISE, MOST_STORED / max(state.warm_start.size, 1))
     dtype = state.qdd.dtype
     state = state.replace(
         q=as_array("state.q", state.q, dtype=dtype), qd=as_array("state.qd", state.qd, dtype=dtype)

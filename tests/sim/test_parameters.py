@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from forcetrack import sim
-from forcetrack.sim import spatial
+from forcetrack.sim import rollouts, spatial
 from tests.scenes import (
     FLOOR,
     assert_gradient,
@@ -83,6 +83,18 @@ def test_a_batch_of_parameters_equals_fresh_models_and_compiles_once(precision, 
         changed(5.0, 0.1)
     assert not [record for record in caplog.records if "ompil" in record.getMessage()]
     np.testing.assert_allclose(batch, np.array(fresh), rtol=1e-4, atol=1e-4)
+
+
+def test_a_gradient_through_many_contact_points_stores_few_steps(monkeypatch):
+    system = scene(FLOOR, body("box", "box", [0.1] * 3, (0, 0, 0.1)))
+
+    def memory():
+        gradient = jax.jit(jax.grad(lambda speed: run(system, 400, qd={0: speed}).state.q[0]))
+        return gradient.lower(1.0).compile().memory_analysis().temp_size_in_bytes
+
+    usual = memory()
+    monkeypatch.setattr(rollouts, "MOST_STORED", 1000)
+    assert memory() < usual / 4
 
 
 @pytest.mark.parametrize("rematerialise", [False, True])

@@ -166,3 +166,11 @@ def test_a_task_as_a_brax_environment():
     assert state.done.all()
     assert (state.reward < 0).all()
     assert (state.pipeline_state.steps == 0).all()
+
+
+def test_a_new_seed_target_mass_or_rate_compiles_no_kernel(tmp_path, caplog):
+    training.train("ball_hold", tmp_path / "first", [*QUICK, "bodies.ball.mass=1.5"])
+    changes = ["seed=3", "targets.floor.value=2.5", "bodies.ball.mass=0.7", "train.learning_rate=0.004"]
+    with caplog.at_level("INFO", "forcetrack.kernel"):
+        training.train("ball_hold", tmp_path / "second", [*QUICK, *changes])
+    assert not [record for record in caplog.records if record.name == "forcetrack.kernel"]
