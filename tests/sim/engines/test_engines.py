@@ -73,3 +73,15 @@ def test_mujoco_takes_our_contact_parameters():
     assert bouncy.velocities[:, 2].max() == pytest.approx(0.7 * 3.1, rel=0.15)
     with pytest.raises(sim.SceneError, match="no derivatives"):
         jax.grad(lambda speed: run(soft, 2, qd={0: speed}).q.sum())(1.0)
+
+
+@pytest.mark.parametrize("engine", ["forcetrack", "mujoco"])
+def test_a_mocap_body_has_its_velocity_in_the_record(engine):
+    paddle = '<body name="paddle" mocap="true"><geom size="0.1"/></body>'
+    system = scene(paddle, body("ball", "sphere", 0.1, (0, 0, 1))).with_engine(engine)
+
+    def path(time):
+        return jnp.array([[0.0, 0, 0, 1, 0, 0, 0]]).at[0, 0].set(0.5 * time)
+
+    record = sim.rollout(system, sim.pipeline.init(system), None, 4, 3, mocap=path)
+    np.testing.assert_allclose(record.velocity("paddle"), [[0.5, 0, 0]] * 4, atol=1e-4)
