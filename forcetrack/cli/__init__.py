@@ -10,7 +10,7 @@ from forcetrack.cli import evaluate, export, gradcheck, identify, init, inspect,
 from forcetrack.errors import UserError
 
 app = typer.Typer(
-    help="Differentiable rigid-body contact, and controllers trained to track contact forces.",
+    description="Differentiable rigid-body contact, and controllers trained to track contact forces.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

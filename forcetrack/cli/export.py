@@ -12,7 +12,7 @@ from forcetrack.cli.shared import Checkpoint, Folder, Trust
 
 def export(
     folder: Folder,
-    out: Annotated[Path, typer.Option(help="Ends in onnx or stablehlo.")],
+    out: Annotated[Path, typer.Option(description="Ends in onnx or stablehlo.")],
     checkpoint: Checkpoint = None,
     trust: Trust = False,
 ) -> None:

@@ -11,9 +11,9 @@ from forcetrack.tables import Table
 def gradcheck(
     scene: Scene,
     overrides: Overrides = None,
-    seconds: Annotated[float, typer.Option(ge=1e-6, le=600, help="The length of the rollout.")] = 0.5,
+    seconds: Annotated[float, typer.Option(ge=1e-6, le=600, description="The length of the rollout.")] = 0.5,
     seed: Annotated[
-        int, typer.Option(ge=0, help="For the start velocity, the action and the directions.")
+        int, typer.Option(ge=0, description="For the start velocity, the action and the directions.")
     ] = 0,
 ) -> None:
     """Check gradients against finite differences and a halved time step. Fails if they differ."""

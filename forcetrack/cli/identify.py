@@ -12,11 +12,13 @@ from forcetrack.cli.shared import Json, Overrides
 
 def identify(
     config: Annotated[
-        Path, typer.Argument(help="A YAML file that names the scene, the trials and what to fit.")
+        Path, typer.Argument(description="A YAML file that names the scene, the trials and what to fit.")
     ],
     overrides: Overrides = None,
     *,
-    out: Annotated[Path, typer.Option(help="The folder to make, for values.yaml, report.json and fit.png.")],
+    out: Annotated[
+        Path, typer.Option(description="The folder to make, for values.yaml, report.json and fit.png.")
+    ],
     json: Json = False,
 ) -> None:
     """Fit physical values to recorded poses and forces."""

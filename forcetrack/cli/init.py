@@ -8,10 +8,12 @@ import typer
 
 def init(
     folder: Annotated[
-        Path, typer.Argument(help="Where to put task.yaml, its scene and its schema.")
+        Path, typer.Argument(description="Where to put task.yaml, its scene and its schema.")
     ] = Path(),
-    like: Annotated[str | None, typer.Option(help="Copy this shipped task.")] = None,
-    scene: Annotated[Path | None, typer.Option(help="Write the task for your own MJCF or URDF file.")] = None,
+    like: Annotated[str | None, typer.Option(description="Copy this shipped task.")] = None,
+    scene: Annotated[
+        Path | None, typer.Option(description="Write the task for your own MJCF or URDF file.")
+    ] = None,
 ) -> None:
     """Write a commented task to start from, with a JSON schema for your editor."""
     if like and scene:

@@ -12,14 +12,16 @@ from forcetrack.cli.shared import Checkpoint, Engine, Episodes, Overrides, Seed,
 
 def rollout(
     subject: Annotated[
-        str, typer.Argument(help="A run folder, a task (untrained), or an NPZ record to convert.")
+        str, typer.Argument(description="A run folder, a task (untrained), or an NPZ record to convert.")
     ],
     overrides: Overrides = None,
     *,
-    out: Annotated[Path, typer.Option(help="Ends in npz or csv.")],
+    out: Annotated[Path, typer.Option(description="Ends in npz or csv.")],
     seed: Seed = 0,
     episodes: Episodes = 1,
-    baseline: Annotated[bool, typer.Option("--baseline", help="Under the classical controller.")] = False,
+    baseline: Annotated[
+        bool, typer.Option("--baseline", description="Under the classical controller.")
+    ] = False,
     engine: Engine = None,
     checkpoint: Checkpoint = None,
     trust: Trust = False,

@@ -16,24 +16,26 @@ if TYPE_CHECKING:
 
 Overrides = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Such as targets.floor.value=5.", show_default=False),
+    typer.Argument(
+        metavar="[KEY=VALUE]...", description="Such as targets.floor.value=5.", show_default=False
+    ),
 ]
-Scene = Annotated[str, typer.Argument(help="An MJCF or URDF file, a task file, or a shipped task.")]
-TaskName = Annotated[str, typer.Argument(help="A task file, or a shipped task such as ball_hold.")]
-Folder = Annotated[Path, typer.Argument(help="A run folder.")]
-Seed = Annotated[int, typer.Option(ge=0, le=2**30, help="Of the first episode.")]
-Episodes = Annotated[int, typer.Option(ge=1, le=10**6, help="How many fresh episodes.")]
+Scene = Annotated[str, typer.Argument(description="An MJCF or URDF file, a task file, or a shipped task.")]
+TaskName = Annotated[str, typer.Argument(description="A task file, or a shipped task such as ball_hold.")]
+Folder = Annotated[Path, typer.Argument(description="A run folder.")]
+Seed = Annotated[int, typer.Option(ge=0, le=2**30, description="Of the first episode.")]
+Episodes = Annotated[int, typer.Option(ge=1, le=10**6, description="How many fresh episodes.")]
 Checkpoint = Annotated[
-    Literal["best", "last"] | None, typer.Option(help="By default the best of a finished run.")
+    Literal["best", "last"] | None, typer.Option(description="By default the best of a finished run.")
 ]
 Trust = Annotated[
-    bool, typer.Option("--trust", help="Run the Python code of a custom controller in a run folder.")
+    bool, typer.Option("--trust", description="Run the Python code of a custom controller in a run folder.")
 ]
 Engine = Annotated[
     Literal["forcetrack", "xla", "mujoco", "mjx", "brax"] | None,
-    typer.Option(help="Another engine to run in."),
+    typer.Option(description="Another engine to run in."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+Json = Annotated[bool, typer.Option("--json", description="Print JSON in place of tables.")]
 SCENE_ENDINGS = (".xml", ".mjcf", ".urdf")
 
 

@@ -12,8 +12,8 @@ from forcetrack.errors import UserError
 
 def sweep(
     config: TaskName,
-    values: Annotated[list[str], typer.Argument(metavar="KEY=A,B,...", help="Such as seed=0,1,2.")],
-    out: Annotated[Path, typer.Option(help="The folder for all runs and results.csv.")],
+    values: Annotated[list[str], typer.Argument(metavar="KEY=A,B,...", description="Such as seed=0,1,2.")],
+    out: Annotated[Path, typer.Option(description="The folder for all runs and results.csv.")],
     episodes: Episodes = 64,
 ) -> None:
     """Train and judge every combination of some values. Run it again to go on after a stop."""

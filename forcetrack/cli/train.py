@@ -13,16 +13,22 @@ def train(
     config: TaskName,
     overrides: Overrides = None,
     *,
-    out: Annotated[Path, typer.Option(help="The run folder to make.")],
+    out: Annotated[Path, typer.Option(description="The run folder to make.")],
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the checkpoint in the run folder.")
+        bool, typer.Option("--resume", description="Go on from the checkpoint in the run folder.")
     ] = False,
     coordinator: Annotated[
         str | None,
-        typer.Option(metavar="HOST:PORT", help="Train over several processes; the first listens here."),
+        typer.Option(
+            metavar="HOST:PORT", description="Train over several processes; the first listens here."
+        ),
     ] = None,
-    processes: Annotated[int | None, typer.Option(ge=1, help="How many; SLURM and Open MPI tell.")] = None,
-    process: Annotated[int | None, typer.Option(ge=0, help="Which one this is, from 0; likewise.")] = None,
+    processes: Annotated[
+        int | None, typer.Option(ge=1, description="How many; SLURM and Open MPI tell.")
+    ] = None,
+    process: Annotated[
+        int | None, typer.Option(ge=0, description="Which one this is, from 0; likewise.")
+    ] = None,
 ) -> None:
     """Train a controller on a task, and plot the result."""
     from forcetrack.training import folders

@@ -15,25 +15,29 @@ def viz(
     subjects: Annotated[
         list[str],
         typer.Argument(
-            help="Run folders, NPZ records or tasks to overlay, then any KEY=VALUE for the tasks."
+            description="Run folders, NPZ records or tasks to overlay, then any KEY=VALUE for the tasks."
         ),
     ],
-    out: Annotated[Path | None, typer.Option(help="Ends in png, pdf, html, gif or mp4.")] = None,
+    out: Annotated[Path | None, typer.Option(description="Ends in png, pdf, html, gif or mp4.")] = None,
     live: Annotated[
-        bool, typer.Option("--live", help="Follow a run's newest checkpoint in a browser.")
+        bool, typer.Option("--live", description="Follow a run's newest checkpoint in a browser.")
     ] = False,
-    port: Annotated[int, typer.Option(ge=0, le=65535, help="Of the live view, on 127.0.0.1.")] = 8080,
+    port: Annotated[int, typer.Option(ge=0, le=65535, description="Of the live view, on 127.0.0.1.")] = 8080,
     seed: Seed = 0,
-    worlds: Annotated[int, typer.Option(ge=1, le=64, help="How many episodes of each run to overlay.")] = 1,
+    worlds: Annotated[
+        int, typer.Option(ge=1, le=64, description="How many episodes of each run to overlay.")
+    ] = 1,
     engine: Engine = None,
     baseline: Annotated[
         bool | None,
         typer.Option(
             "--baseline/--no-baseline",
-            help="Show the classical controller too. By default a figure of one run does.",
+            description="Show the classical controller too. By default a figure of one run does.",
         ),
     ] = None,
-    speed: Annotated[float | None, typer.Option(ge=1e-3, help="Of a film; 0.1 is slow motion.")] = None,
+    speed: Annotated[
+        float | None, typer.Option(ge=1e-3, description="Of a film; 0.1 is slow motion.")
+    ] = None,
     checkpoint: Checkpoint = None,
     trust: Trust = False,
 ) -> None:
