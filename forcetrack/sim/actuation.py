@@ -8,9 +8,10 @@ from jax import Array
 from jaxtyping import Float
 
 from forcetrack.sim import kinematics, spatial
+from forcetrack.sim.kernel.indexing import select
 from forcetrack.sim.kinematics import Poses
 from forcetrack.sim.parameters import Parameters
-from forcetrack.sim.spatial import apply, clamp, dot, select
+from forcetrack.sim.spatial import apply, clamp, dot
 from forcetrack.sim.topology import Topology
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from forcetrack.sim.spatial import apply, dot, row_at, with_row
+from forcetrack.sim.kernel.indexing import row_at, with_row
+from forcetrack.sim.spatial import apply, dot
 from forcetrack.sim.topology import Table, Topology
 
 

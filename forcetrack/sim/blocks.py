@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from forcetrack.sim import kernel, matrices
 from forcetrack.sim.kernel import Bins
-from forcetrack.sim.spatial import row_at, with_row
+from forcetrack.sim.kernel.indexing import row_at, with_row
 
 
 class Blocks(NamedTuple):

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from forcetrack.sim import kinematics, spatial
 from forcetrack.sim.kinematics import Poses
 from forcetrack.sim.parameters import Parameters
-from forcetrack.sim.spatial import apply, cross, halves, join, select
+from forcetrack.sim.spatial import apply, cross, halves, join
 from forcetrack.sim.topology import Topology
 
 
@@ -49,7 +49,7 @@ def inertias(parameters: Parameters, poses: Poses) -> Inertias:
 
 def mass_diagonal(topology: Topology, axes: Array, bodies: Inertias) -> Float[Array, " dof"]:
     """Of the mass matrix, less the armatures. The matrix itself is never built."""
-    composite = Inertias(*(select(kinematics.subtree_sums(topology, x), topology.dof_body) for x in bodies))
+    composite = Inertias(*(kinematics.by_dof(topology, x) for x in bodies))
     return spatial.dot(axes, composite.times(axes))
 
 

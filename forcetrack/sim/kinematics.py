@@ -13,7 +13,8 @@ from jax.lax import stop_gradient
 from jaxtyping import Float
 
 from forcetrack.sim import spatial
-from forcetrack.sim.spatial import apply, cross, select
+from forcetrack.sim.kernel.indexing import select
+from forcetrack.sim.spatial import apply, cross
 from forcetrack.sim.state import Motion, Transform
 from forcetrack.sim.topology import Joint, Joints, Placements, Table, Topology
 
@@ -149,13 +150,13 @@ def twists(topology: Topology, axes: Array, qd: Array) -> Float[Array, "body 6"]
     return topology.tree.body_dofs @ (axes * qd[:, None])
 
 
-def subtree_sums(topology: Topology, values: Array) -> Array:
-    """For each body, the sum over it and all that hangs from it."""
-    return jnp.tensordot(topology.tree.subtree, values, 1)
+def by_dof(topology: Topology, values: Array) -> Array:
+    """For each dof, the sum over the bodies that it moves."""
+    return select(jnp.tensordot(topology.tree.subtree, values, 1), topology.dof_body)
 
 
 def joint_forces(topology: Topology, axes: Array, wrenches: Array) -> Float[Array, " dof"]:
-    return spatial.dot(axes, select(subtree_sums(topology, wrenches), topology.dof_body))
+    return spatial.dot(axes, by_dof(topology, wrenches))
 
 
 def mocap_velocity(before: Array, after: Array, time: Array) -> Float[Array, "mocap 6"]:

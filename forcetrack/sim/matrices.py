@@ -5,19 +5,15 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from forcetrack.sim import kinematics
-from forcetrack.sim.spatial import apply, dot, row_at, select, with_row
+from forcetrack.sim.kernel.indexing import row_at, with_row
+from forcetrack.sim.kinematics import by_dof
+from forcetrack.sim.spatial import apply, dot
 from forcetrack.sim.topology import Table, Topology
-
-
-def _by_dof(topology: Topology, values: Array) -> Array:
-    """For each dof, the sum over the bodies that it moves."""
-    return select(kinematics.subtree_sums(topology, values), topology.dof_body)
 
 
 def of_bodies(topology: Topology, axes: Array, blocks: Float[Array, "body 6 6"]) -> Array:
     """Each block takes a body's twist to a wrench on the same body."""
-    own, carried = _by_dof(topology, blocks), topology.carried_by
+    own, carried = by_dof(topology, blocks), topology.carried_by
     lower = jnp.where(carried, apply(own.mT, axes) @ axes.T, 0.0)
     return lower + jnp.where(np.tril(carried, -1).T, axes @ apply(own, axes).T, 0.0)
 
@@ -28,8 +24,8 @@ def of_links(topology: Topology, axes: Array, links: Table, forth: Array, back: 
     blocks = (
         jnp.zeros((count, count, 6, 6), axes.dtype).at[second, first].add(forth).at[first, second].add(back)
     )
-    columns = apply(_by_dof(topology, blocks), axes[:, None])
-    return dot(_by_dof(topology, columns.swapaxes(0, 1)), axes[:, None])
+    columns = apply(by_dof(topology, blocks), axes[:, None])
+    return dot(by_dof(topology, columns.swapaxes(0, 1)), axes[:, None])
 
 
 def factor(matrix: Array) -> Array:

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 
 from forcetrack.sim import articulated, blocks, kernel, matrices, rows
 from forcetrack.sim.kernel import Bins
-from forcetrack.sim.spatial import select
+from forcetrack.sim.kernel.indexing import select
 from forcetrack.sim.topology import Table, Topology
 
 SHALLOW = 6  # [dofs] Up to this depth of a tree, LU factors are cheaper than articulated bodies.

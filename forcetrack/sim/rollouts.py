@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from forcetrack.sim import engines, kernel, pipeline, spatial
 from forcetrack.sim.errors import InputError, as_array
+from forcetrack.sim.kernel.indexing import row_at
 from forcetrack.sim.loading import as_system
 from forcetrack.sim.record import Record
 from forcetrack.sim.state import State
@@ -193,7 +194,7 @@ def _rollout(
         if control is None:
             act = np.zeros(system.nu)
         elif not callable(control):
-            act = lax.dynamic_index_in_dim(control, index, keepdims=False)
+            act = row_at(control, index)
         elif memory is None:
             act = control(state)
         else:

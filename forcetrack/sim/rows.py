@@ -11,10 +11,11 @@ from jaxtyping import Float
 
 from forcetrack.sim import actuation, kinematics, laws, spatial
 from forcetrack.sim.actuation import Drive
+from forcetrack.sim.kernel.indexing import select
 from forcetrack.sim.kinematics import Poses
 from forcetrack.sim.laws import Clock
 from forcetrack.sim.parameters import Parameters
-from forcetrack.sim.spatial import clamp, select
+from forcetrack.sim.spatial import clamp
 from forcetrack.sim.topology import Attachment, Joint, Table, Topology
 
 _TURN_SPEED = 2.0  # [rad/s] The fastest that a joint comes back from beyond its limit.

@@ -19,9 +19,10 @@ from forcetrack.sim import contact, kernel, kinematics, laws, newton
 from forcetrack.sim.contact import Point
 from forcetrack.sim.dynamics import Inertias
 from forcetrack.sim.kernel import Bins
+from forcetrack.sim.kernel.indexing import select
 from forcetrack.sim.points import body_bins, over_points, point_twists
 from forcetrack.sim.rows import Rows
-from forcetrack.sim.spatial import apply, clamp, select, with_value
+from forcetrack.sim.spatial import apply, clamp, with_value
 from forcetrack.sim.topology import Topology
 
 _LOOSEST = 1e-3  # The relative error that is accepted in float32, and anywhere after
@@ -205,12 +206,10 @@ def _damped_give(count: Array, dtype: Any) -> Array:
 
 def _unless(topology: Topology, problem: Problem, lost: Array, now: Solution) -> Solution:
     """The solution, or zeros if it is lost."""
-
-    def kept(_: Any, x: Array, lost: Array) -> list[Array]:
-        return [jnp.where(lost, 0.0, x)]
-
-    points = over_points(topology, kept, problem.active, now.points, lost, [None])
-    return Solution(*kept(None, now.change, lost), *kept(None, now.rows, lost), *points)
+    (points,) = over_points(
+        topology, lambda _, x, lost: [jnp.where(lost, 0.0, x)], problem.active, now.points, lost, [None]
+    )
+    return Solution(jnp.where(lost, 0.0, now.change), jnp.where(lost, 0.0, now.rows), points)
 
 
 def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solution, Array]:

@@ -7,13 +7,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
 from forcetrack import controllers, sim
 from forcetrack.sim import gauges, kinematics
 from forcetrack.sim.gauges import Gauge
 from forcetrack.sim.kernel import put_row
+from forcetrack.sim.kernel.indexing import row_at
 from forcetrack.training import delays, draws, physics
 from forcetrack.training.losses import Stretch, Term
 from forcetrack.training.script import Script
@@ -173,7 +174,7 @@ class Task(eqx.Module):
 
         def control(state: sim.State, carry: tuple[Memory, Array, Array]) -> tuple[Array, Any]:
             memory, row, log = carry
-            known = lax.dynamic_index_in_dim(foreseen, row, keepdims=False, allow_negative_indices=False)
+            known = row_at(foreseen, row)
             observation, memory = self.observe(world, state, memory, known)
             asked, own = controller(observation, memory.controller)
             (applied,), on_the_way = delays.push(memory.on_the_way, asked, ages)

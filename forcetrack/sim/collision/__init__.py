@@ -11,9 +11,10 @@ from jaxtyping import Bool, Float
 from forcetrack.sim import kernel, laws, spatial
 from forcetrack.sim.collision.table import collider
 from forcetrack.sim.collision.touch import Geom
+from forcetrack.sim.kernel.indexing import select
 from forcetrack.sim.kinematics import Poses
 from forcetrack.sim.parameters import Parameters
-from forcetrack.sim.spatial import apply, select
+from forcetrack.sim.spatial import apply
 from forcetrack.sim.topology import Group, Placements, Shape, Topology
 
 UNROLLED_POINTS = 12  # Up to this many points are written out; more go through a loop that skips.

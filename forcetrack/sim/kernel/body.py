@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, Self
 
 from jax.extend.core import JaxprEqn, Literal, Var
 
-_WRAPPERS = {"closed_call": "call_jaxpr", "eval_jaxpr": "call_jaxpr", "jit": "jaxpr"}
+# Primitives that only wrap a jaxpr, with no derivative of their own, and the parameter that holds it.
+WRAPPERS = {"closed_call": "call_jaxpr", "eval_jaxpr": "call_jaxpr", "jit": "jaxpr"}
 
 
 def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
@@ -40,8 +41,8 @@ class Body(NamedTuple):
                 return [constant(x.aval, x.val) if isinstance(x, Literal) else names[x] for x in atoms]
 
             for eqn in jaxpr.eqns:
-                if eqn.primitive.name in _WRAPPERS:
-                    results = inline(eqn.params[_WRAPPERS[eqn.primitive.name]], read(eqn.invars))
+                if eqn.primitive.name in WRAPPERS:
+                    results = inline(eqn.params[WRAPPERS[eqn.primitive.name]], read(eqn.invars))
                 else:
                     results = [Var(var.aval) for var in eqn.outvars]
                     eqns.append(eqn.replace(invars=read(eqn.invars), outvars=results))

@@ -6,11 +6,12 @@ JAX's own update turns into a bounds-checked scatter under `vmap`, and its trans
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from forcetrack.sim.kernel.call import vary_alike
+from forcetrack.sim.kernel.indexing import row_at, with_row
 
 _put = Primitive("put_row")
 
@@ -21,7 +22,7 @@ def put_row(rows: Array, row: Array, index: Array) -> Array:
 
 
 def _update(rows: Array, row: Array, index: Array, *, axis: int) -> Array:
-    return lax.dynamic_update_index_in_dim(rows, row, index, axis, allow_negative_indices=False)
+    return with_row(rows, index, row, axis)
 
 
 def _jvp(primals: Any, tangents: Any, *, axis: int) -> tuple[Array, Array]:
@@ -31,7 +32,7 @@ def _jvp(primals: Any, tangents: Any, *, axis: int) -> tuple[Array, Array]:
 
 def _transpose(seed: Any, rows: Any, row: Any, index: Array, *, axis: int) -> list[Any]:
     seed = ad.instantiate_zeros(seed)
-    part = lax.dynamic_index_in_dim(seed, index, axis, keepdims=False, allow_negative_indices=False)
+    part = row_at(seed, index, axis)
     return [
         seed if ad.is_undefined_primal(rows) else None,
         part if ad.is_undefined_primal(row) else None,

@@ -8,20 +8,19 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
+from forcetrack.sim.kernel.body import WRAPPERS
 from forcetrack.sim.kernel.elementary import DEFINITIONS
 from forcetrack.sim.kernel.graph import BOOL, Block, Graph, KernelError, Values, type_of
 from forcetrack.sim.kernel.items import Items, update_active_rows
 from forcetrack.sim.kernel.layout import MOVES
 from forcetrack.sim.kernel.rules import RULES, equals
 
-# Primitives that only wrap a jaxpr, and the parameter that holds it.
+# Once derivatives have been taken, these too only wrap a jaxpr.
 _CALLS = {
+    **WRAPPERS,
     "checkpoint": "jaxpr",
-    "closed_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
-    "eval_jaxpr": "call_jaxpr",
-    "jit": "jaxpr",
     "remat2": "jaxpr",
 }
 

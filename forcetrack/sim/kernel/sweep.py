@@ -17,6 +17,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from forcetrack.sim.kernel.indexing import select
 from forcetrack.sim.kernel.program import Program, Spec, pull_back, push_forward
 
 _sweep = Primitive("sweep")
@@ -62,7 +63,7 @@ def sweep(
     often active; the function must then return those zeros itself, or the caller ignore what it returns.
     """
     if unroll:
-        items = jax.tree.map(lambda x: _take(x.rows, x.index) if isinstance(x, _Picked) else x, items)
+        items = jax.tree.map(lambda x: select(x.rows, x.index) if isinstance(x, _Picked) else x, items)
         results = jax.vmap(function, (0, 0, None))(active, items, shared)
         return [jax.tree.map(partial(_collect, into), x) for x, into in zip(results, bins, strict=True)]
     spread = pick(jax.tree.map(lambda x: jnp.expand_dims(x, 0), shared), np.zeros(len(active)))
@@ -96,10 +97,6 @@ def _columns(leaf: Any) -> list[tuple[Array, Bins | None]]:
     return [(leaf.rows, Bins.of(column, len(leaf.rows))) for column in np.atleast_2d(leaf.index.T)]
 
 
-def _take(rows: Array, index: Any) -> Array:
-    return rows.at[np.asarray(index, np.int32)].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def _collect(bins: Bins | None, rows: Array) -> Array:
     return rows if bins is None else jax.ops.segment_sum(rows, np.array(bins.index), bins.length)
 
@@ -108,7 +105,7 @@ def _dense(*operands: Array, program: Program, picks: Any, bins: Any) -> list[Ar
     def one(*row: Array) -> list[Array]:
         return [jnp.where(row[0], x, jnp.zeros_like(x)) for x in program(*row)]
 
-    rows = (x if of is None else _take(x, of.index) for x, of in zip(operands, picks, strict=True))
+    rows = (x if of is None else select(x, of.index) for x, of in zip(operands, picks, strict=True))
     return list(map(_collect, bins, jax.vmap(one)(*rows)))
 
 
