@@ -1,7 +1,7 @@
 """Write a schedule as LLVM IR: a function `@body` that works on one workspace of vectors."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +59,8 @@ class Emitter:
         self.globals: dict[str, None] = {}
         self.lines: list[str] = []
         self.count = 0
+        self.tables: dict[bytes, str] = {}
+        self.looked_up: dict[bytes, str] = {}  # in the present function
 
     def module(self) -> str:
         """Defines `@body` and `@prepare`, which fills the constant pool of a new workspace."""
@@ -76,6 +78,7 @@ class Emitter:
         return "\n".join([*self.globals, *self.lines])
 
     def _begin(self, name: str, more: str = "") -> None:
+        self.looked_up = {}
         self.lines.append(
             f"define internal void @{name}({self.pointer} noalias %space{more}) noinline #0 {{ entry:"
         )
@@ -138,7 +141,7 @@ class Emitter:
 
     def _accumulate(self, node: int, known: dict[int, str]) -> None:
         _, kind, value, begun, guard, *cells = self.graph.nodes[node]
-        address, vector, new = self._lookup(cells, "%item")[0], self._type(node), self._read(value, known)
+        address, vector, new = self._lookup(cells, "%item"), self._type(node), self._read(value, known)
         if begun != self.graph.zero[BOOL]:
             old = self._let(f"load {vector}, {self.pointer} {address}")
             old = self._select(vector, self._read(begun, known), old, "zeroinitializer")
@@ -152,7 +155,7 @@ class Emitter:
         self.lines.append("br label %loop loop: %row = phi i64 [0, %entry], [%next, %loop]")
         names = [name or self._read_table(c, "%row") for name, c in zip(shared, columns, strict=True)]
         result = self._compute(nodes[0], names, rolled=True)
-        self._store(nodes[0], result, self._lookup([2 * node for node in nodes], "%row")[0])
+        self._store(nodes[0], result, self._lookup([2 * node for node in nodes], "%row"))
         self.lines.append(
             f"%next = add i64 %row, 1 %more = icmp ult i64 %next, {len(nodes)} "
             "br i1 %more, label %loop, label %done done:"
@@ -200,27 +203,31 @@ class Emitter:
             f"shufflevector {vector} {first}, {vector} poison, {self.types['i32']} zeroinitializer"
         )
 
-    def _table(self, numbers: Sequence[int], row: str) -> str:
-        data = "\\" + np.array(numbers, "<i4").tobytes().hex("\\")
-        name = f"@table{self.count}"
-        self.globals[f'{name} = private constant [{4 * len(numbers)} x i8] c"{data}", align 4'] = None
-        return self._let(f"load i32, ptr {self._let(f'getelementptr i32, ptr {name}, i64 {row}')}")
+    def _table(self, numbers: Sequence[int] | np.ndarray, row: str) -> str:
+        data = np.array(numbers, "<i4").tobytes()
+        if data not in self.tables:
+            name = self.tables[data] = f"@table{self.count}"
+            text = "\\" + data.hex("\\")
+            self.globals[f'{name} = private constant [{len(data)} x i8] c"{text}", align 4'] = None
+        if data not in self.looked_up:
+            entry = self._let(f"getelementptr i32, ptr {self.tables[data]}, i64 {row}")
+            self.looked_up[data] = self._let(f"load i32, ptr {entry}")
+        return self.looked_up[data]
 
-    def _lookup(self, values: Sequence[int], row: str) -> tuple[str, Callable[[], str]]:
-        """The address of one of several values, and a way to get its sign bit."""
-        offsets = [self._offset(value >> 1) for value in values]
-        signs = [-(value & 1) << 31 for value in values]
-        return self._address(self._table(offsets, row)), lambda: self._table(signs, row)
+    def _lookup(self, values: Sequence[int], row: str) -> str:
+        """The address of one of several values. Those that lie at fixed distances share a table."""
+        offsets = np.array([self._offset(value >> 1) for value in values])
+        base = self._address(self._table(offsets - offsets.min(), row))
+        return self._let(f"getelementptr inbounds i8, {self.pointer} {base}, i32 {offsets.min()}")
 
     def _read_table(self, values: Sequence[int], row: str) -> str:
         kind = self.graph.nodes[values[0] >> 1][1]
-        vector, (address, sign) = self.types[kind], self._lookup(values, row)
-        loaded = self._load(values[0] >> 1, address)
+        vector, loaded = self.types[kind], self._load(values[0] >> 1, self._lookup(values, row))
         negated = {value & 1 for value in values}
         if len(negated) == 1:
             return self._let(f"fneg {vector} {loaded}") if 1 in negated else loaded
         integer = f"i{_BITS[kind]}"
-        integers, bit = self.types[integer], sign()
+        integers, bit = self.types[integer], self._table([-(value & 1) << 31 for value in values], row)
         if kind == "double":
             bit = self._let(f"shl i64 {self._let(f'zext i32 {bit} to i64')}, 32")
         bit = self._splat(integer, bit)

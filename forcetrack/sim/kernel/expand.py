@@ -146,7 +146,7 @@ class Expander:
             (more,) = self.expand(params["cond_jaxpr"], test_consts + carry)
             return graph.apply("and", BOOL, np.array(running), more)
 
-        block = Block("loop", graph.block)
+        block = Block("loop", graph.block, first=2 * len(graph.nodes))
         cells = [
             graph.fresh("cell", type_of(var.aval.dtype), var.aval.shape, block)  # ty: ignore
             for var in eqn.outvars

@@ -84,6 +84,7 @@ class Block:
     sums: list[Sum] = field(default_factory=list)
     busy: int = -1  # Whether any item in the chunk of a sweep's item is active.
     last: "Block | None" = None  # a sweep that updates some cells of a loop, in place of `after`
+    first: int = 0  # the first value that a loop makes
     items: int = 0  # the number of passes of a sweep
 
     @property
@@ -215,7 +216,10 @@ class Graph:
     def _intern(self, node: Node) -> int:
         value = self._known.get(node)
         if value is None:
-            value = self._known[node] = self.append(node)
+            block = self.block
+            while node[1] == BOOL and block.kind == "loop" and block.parent and max(node[2:]) < block.first:
+                block = block.parent  # No pass changes this test.
+            value = self._known[node] = self.append(node, block)
         return value
 
     def _select(self, kind: str, test: int, yes: int, no: int) -> int:

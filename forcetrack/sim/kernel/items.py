@@ -27,11 +27,21 @@ class Items:
         self.implied = [self._conjuncts(test) for test in self.active]
         self.touches: dict[Bins | None, tuple[int, Values]] = {}
         if len(self.kept) > CHUNK:
-            chunks = np.pad(self.active, (0, -len(self.kept) % CHUNK), constant_values=self.false)
+            coarse = [self._halves(test)[0] for test in self.active]
+            chunks = np.pad(coarse, (0, -len(self.kept) % CHUNK), constant_values=self.false)
             busy, *rest = chunks.reshape(-1, CHUNK).T
             for column in rest:
                 busy = graph.apply("or", BOOL, busy, column)
             self.block.busy = self._item(busy.repeat(CHUNK)[: len(self.kept)].tolist())
+
+    def _halves(self, test: int) -> tuple[int, int]:
+        operation, _, *parts = self.graph.nodes[test >> 1]
+        return (parts[0], parts[1]) if operation == "and" else (test, self.true)
+
+    def test(self, column: list[int]) -> int:
+        """Inside the sweep. `a & b` is formed there, and only a decides which chunks are skipped."""
+        halves = zip(*map(self._halves, column), strict=True)
+        return self.graph.scalar("and", BOOL, *(self._item(list(half)) for half in halves))
 
     def _conjuncts(self, test: int) -> set[int]:
         operation, _, *parts = self.graph.nodes[test >> 1]
@@ -46,7 +56,10 @@ class Items:
         """The value of an operand inside the sweep."""
         index = self.kept if pick is None else np.take(pick.index, self.kept)
         columns = rows.reshape(len(rows), -1)[index].T.tolist()
-        values = [self._unmasked(column, 0 if pick else _DEEPEST) for column in columns]
+        if columns and self.graph.nodes[columns[0][0] >> 1][1] == BOOL:
+            values = list(map(self.test, columns))
+        else:
+            values = [self._unmasked(column, 0 if pick else _DEEPEST) for column in columns]
         return np.array(values, np.int64).reshape(rows.shape[1:])
 
     def _terms(self, value: int, depth: int) -> list[Term] | None:
@@ -75,18 +88,23 @@ class Items:
                 self.true if test in known else test
                 for (test, _), known in zip(terms, self.implied, strict=True)
             ]
-            term = graph.scalar("select", kind, self._item(tests), self._item([x for _, x in terms]), zero)
+            term = graph.scalar("select", kind, self.test(tests), self._item([x for _, x in terms]), zero)
             total = term if total == zero else int(graph.apply("add", kind, np.array(total), np.array(term)))
         return total
 
-    def _touched(self, index: list[int]) -> tuple[int, Values]:
+    def _touched(self, place: Values, count: int) -> tuple[int, Values]:
         """Whether an earlier item has written to an item's bin, and whether any has to each bin."""
-        earlier, bins = [], {}
-        for place, test in zip(index, self.active, strict=True):
-            earlier.append(bins.get(place, self.false))
-            self.graph.start_batch()
-            bins[place] = self.graph.scalar("or", BOOL, earlier[-1], test)
-        return self._item(earlier), np.array([bins[place] for place in sorted(bins)])
+        graph, block = self.graph, self.block
+        if count == len(place):
+            return self.false, np.array(self.active)[np.argsort(place)]
+        flags = graph.fresh("cell", BOOL, (count,), block)
+        block.before.update(dict.fromkeys(flags.tolist(), self.false))
+        with graph.inside(block):
+            begun = graph.append(("item", BOOL, *flags[place].tolist()))
+            block.sums.append(
+                Sum(graph.scalar("or", BOOL, begun, block.guard), self.false, flags[place].tolist())
+            )
+        return begun, flags
 
     def result(self, values: Values, bins: Bins | None, rows: int, kind: str) -> Values:
         """From the value of a result inside the sweep."""
@@ -94,7 +112,7 @@ class Items:
         index = self.kept if bins is None else np.take(bins.index, self.kept)
         filled, place = np.unique(index, return_inverse=True)
         if (is_sparse := bins is None or bins.sparse) and bins not in self.touches:
-            self.touches[bins] = self._touched(index.tolist())
+            self.touches[bins] = self._touched(place, len(filled))
         totals, seen = np.full((rows, values.size), zero), {zero: np.array(zero)}
         for column, value in enumerate(values.ravel().tolist()):
             if value not in seen:

@@ -22,7 +22,7 @@ def schedule(graph: Graph, inputs: list[int], outputs: list[int], packed: Collec
     order = _Order(graph, outputs, packed)
     results = order.deliver(outputs)
     fixed = [value >> 1 for value in inputs] + results
-    return allocate(graph, order.pieces(graph.root), order.homes, fixed)
+    return allocate(graph, order.pieces(graph.root), order.homes, fixed, order.records)
 
 
 class _Order:
@@ -35,6 +35,7 @@ class _Order:
         self.steps: dict[Block, list[int | Piece | Block]] = defaultdict(list)
         self.opened: set[Block] = set()
         self.reserved: dict[Block, list[int]] = defaultdict(list)  # cells that start with no value
+        self.records: list[list[int]] = []  # the cells of a sweep, item by item
         sink(graph, self.live, outputs)
         batches = defaultdict(list)
         for node in sorted(self.live - self.placed):
@@ -114,14 +115,20 @@ class _Order:
             self._update(block, after)
         else:
             self.assign(block, after)
+        columns = defaultdict(list)
         for value, begun, cells in block.sums:
             if any(cell >> 1 in self.live for cell in cells):
+                rows = list(dict.fromkeys(cells))
+                columns[len(rows)].append(rows)
                 if cells[0] in block.before:
                     before.update((cell, block.before[cell]) for cell in cells)
                 elif graph.blocks[cells[0] >> 1] is block:
                     self.reserved[block] += [cell >> 1 for cell in cells]
                 node = ("accumulate", graph.nodes[value >> 1][1], value, begun, block.guard, *cells)
                 self.demand(graph.append(node, block))
+        self.records += [
+            [cell >> 1 for row in zip(*x, strict=True) for cell in row] for x in columns.values()
+        ]
         self.assign(block.parent, before)
         self.steps[block.parent].append(block)
 

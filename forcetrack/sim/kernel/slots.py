@@ -1,5 +1,6 @@
 """Give a workspace slot to each value that outlives its piece of code."""
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -26,8 +27,29 @@ class Schedule:
     size: int  # [slots]
 
 
-def allocate(graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: list[int]) -> Schedule:
-    """Reuse a slot as soon as its value is dead, to keep the workspace in cache."""
+class _Space:
+    """Single slots and runs of them. What was freed last is reused first, while it is still in the cache."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.free: dict[int, list[int]] = defaultdict(list)  # length -> first slots
+
+    def take(self, length: int) -> int:
+        if self.free[length]:
+            return self.free[length].pop()
+        longer = [other for other, runs in self.free.items() if runs and other > length > 1]
+        if not longer:
+            self.size += length
+            return self.size - length
+        first = self.free[min(longer)].pop()
+        self.free[min(longer) - length].append(first + length)
+        return first
+
+
+def allocate(
+    graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: list[int], records: list[list[int]]
+) -> Schedule:
+    """Reuse a slot as soon as its value is dead. The nodes of a record lie side by side."""
     closes = {piece.block: index for index, piece in enumerate(pieces) if piece.kind == "close"}
     born: dict[int, float] = {}
     dies: dict[int, int] = {}
@@ -64,15 +86,18 @@ def allocate(graph: Graph, pieces: list[Piece], homes: dict[int, int], fixed: li
                 use(homes[node], index)
 
     slots = {node: slot for slot, node in enumerate([*fixed, *pool])}
-    size, free, freed = len(slots), [], defaultdict(list)
+    space, freed = _Space(len(slots)), defaultdict(list)
+    together = {node: record for record in records if slots.keys().isdisjoint(record) for node in record}
     for index, piece in enumerate(pieces):
         for node in (*piece.cells, *piece.nodes):
             home = homes.get(node, node)
             if home in dies and home not in slots:
-                slots[home] = free.pop() if free else size
-                size = max(size, slots[home] + 1)
-                freed[dies[home]].append(slots[home])
+                record = together.get(home, (home,))
+                first = space.take(len(record))
+                slots.update(zip(record, itertools.count(first)))
+                freed[max(dies[each] for each in record)].append((len(record), first))
             if node in homes:
                 slots[node] = slots[home]
-        free += freed.pop(index, ())
-    return Schedule(pieces, slots, fixed, list(pool), size)
+        for length, first in freed.pop(index, ()):
+            space.free[length].append(first)
+    return Schedule(pieces, slots, fixed, list(pool), space.size)
