@@ -15,9 +15,9 @@ from jax.flatten_util import ravel_pytree
 from forcetrack.sim import actuation, equations, impacts, kinematics, rows, snapshot, solver, spatial
 from forcetrack.sim.equations import Given
 from forcetrack.sim.impacts import Approach
+from forcetrack.sim.iteration import Solution
 from forcetrack.sim.kernel import Pass
 from forcetrack.sim.laws import Clock
-from forcetrack.sim.solver import Solution
 from forcetrack.sim.state import Health, PairForces
 from forcetrack.sim.topology import Topology
 

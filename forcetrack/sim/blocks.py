@@ -33,13 +33,13 @@ def _divided(_: Array, item: Any, pivot: Array) -> list[Array]:
 def factor(matrix: Blocks) -> Blocks:
     """Each row and column in turn takes what the earlier ones pass on to it."""
     count = len(matrix.values)
-    index, (target, earlier) = jnp.arange(count, dtype=jnp.int32), np.tril_indices(count, -1)
+    index, (earlier, target) = jnp.arange(count, dtype=jnp.int32), np.triu_indices(count, 1)
     bins = [Bins.of(target, count, sparse=True), Bins.of(target, count)]
 
     def eliminate(matrix: Blocks, k: Array) -> tuple[Blocks, None]:
         values, later = matrix.values, index > k
         column, row, filled = row_at(values, k, 1), row_at(values, k), row_at(matrix.filled, k)
-        active = matrix.filled[target, earlier] & filled[earlier] & ((earlier < k) & (target >= k))
+        active = filled[earlier] & (matrix.filled[target, earlier] & (earlier < k) & (target >= k))
         items = values[target, earlier], *kernel.pick((column, row), earlier), values[earlier, target]
         passed, terms = kernel.sweep(_products, active, items, (), bins)
         pivot, filled = matrices.factor(row_at(row, k) - row_at(passed[0], k)), filled | (later & (terms > 0))

@@ -16,7 +16,10 @@ from forcetrack.sim.collision import Contacts
 from forcetrack.sim.laws import Clock
 from forcetrack.sim.spatial import clamp, divide, dot, positive
 
-_TRIAL = 0.4  # The share of a point's inertia with which a trial impulse answers a speed.
+# The shares of a point's inertia with which a trial impulse answers a speed, along the normal and across it.
+_CHOOSING = 1.0, 2.0  # A bolder trial foresees the state better, until it overshoots.
+_JUDGING = 0.4, 0.4  # This weighs an error of speed against one of impulse.
+_REVERSAL = 0.1  # Friction that turns round, from this share of its limit, has passed through sticking.
 _OVERLAP_SOFTNESS = 1e-3  # Bounds the force of an overlap that no motion can remove.
 
 
@@ -161,7 +164,6 @@ class Model(NamedTuple):
 
     impulse: Float[Array, " part"]
     slope: Float[Array, "part part"]
-    trial: Float[Array, " part"]  # the impulse that the law asks for; equal to the last at a solution
 
 
 def _cones(normal: Array, parts: int) -> tuple[Array, list[Array]]:
@@ -178,67 +180,87 @@ def _cones(normal: Array, parts: int) -> tuple[Array, list[Array]]:
     ]
 
 
+def _trial(
+    point: Point, impulse: Array, change: Array, step: Array, paces: list[Array]
+) -> tuple[Array, list[Array]]:
+    """The load and each friction that the law asks for, before the cones cut them. A solution keeps its own."""
+    normal, cones = _cones(point.normal, len(impulse))
+    load, (wanted, slope) = dot(normal, impulse), _normal_impulse(point, dot(normal, change), step)
+    inertia = paces[0] * point.inertia
+    trial = load + (wanted - load) * inertia / (inertia + slope)
+    drags = [
+        paces[1] * inertia * (cone @ (point.velocity + change))
+        for cone, inertia in zip(cones, point.friction_inertia, strict=True)
+    ]
+    frictions = [cone @ impulse - drag for cone, drag in zip(cones, drags, strict=True)]
+    # A point that could stick only by pulling should slide next, and not part.
+    friction = point.friction[0]
+    shear = spatial.norm(frictions[0]) - spatial.norm(drags[0]) - friction * positive(-load)
+    return stop_gradient((jnp.maximum(trial, (trial + friction * shear) / (1 + friction**2)), frictions))
+
+
 def linearize(
     point: Point, active: Array, impulse: Array, change: Array, step: Array, give: Array, solved: bool
-) -> Model:
-    """Decide between apart, stuck and sliding from a trial impulse, and model that state.
+) -> tuple[Model, Array]:
+    """Decide between apart, stuck and sliding from a trial impulse. Gives that state's model, and if it acts.
 
     `give` softens each constraint about its present impulse. That keeps the linear system solvable
     in float32 and with redundant points, and has no effect on the solution. It does magnify what
     error is left, so an impulse that is `solved` keeps its value and takes only the derivative.
     """
     normal, cones = _cones(point.normal, len(impulse))
-    load, inertia = dot(normal, impulse), point.inertia
-    wanted, slope = _normal_impulse(point, dot(normal, change), step)
-    pace = _TRIAL / (1 + give)
-    trial_load = load + (wanted - load) * pace * inertia / (pace * inertia + slope)
-    trust = inertia / (inertia + give * slope)
+    paces = [pace / (1 + give) for pace in _CHOOSING]
+    trial_load, trials = _trial(point, impulse, change, step, paces)
+    load, (wanted, slope) = dot(normal, impulse), _normal_impulse(point, dot(normal, change), step)
+    trust = point.inertia / (point.inertia + give * slope)
     modelled, slope = load + trust * (wanted - load), trust * slope
     load = spatial.with_value(load, modelled) if solved else modelled
 
     after, leak = point.velocity + change, laws.softness(change.dtype)
-    # A point that could stick only by pulling should slide next, and not part.
-    drag, friction = pace * point.friction_inertia[0] * (cones[0] @ after), point.friction[0]
-    shear = spatial.norm(stop_gradient(cones[0] @ impulse - drag)) - spatial.norm(stop_gradient(drag))
-    shear -= friction * positive(-dot(normal, impulse))
-    trial_load = jnp.maximum(trial_load, (trial_load + friction * shear) / (1 + friction**2))
-    model = Model(load * normal, slope * jnp.outer(normal, normal), trial_load * normal)
-    for cone, friction, inertia in zip(cones, point.friction, point.friction_inertia, strict=True):
-        force, slip = cone @ impulse, cone @ after
-        trial = force - pace * inertia * slip
-        heading, size = spatial.direction(stop_gradient(trial))
+    model = Model(load * normal, slope * jnp.outer(normal, normal))
+    for cone, trial, friction, inertia in zip(
+        cones, trials, point.friction, point.friction_inertia, strict=True
+    ):
+        force, slip, (heading, size) = cone @ impulse, cone @ after, spatial.direction(trial)
         limit = stop_gradient(friction * trial_load)
-        sticks = size < limit
+        sticks = (size < limit) | ((dot(heading, force) < -_REVERSAL * limit) & (limit > 0))
         grip = inertia / (give + leak)
-        steer = pace * inertia * divide(limit, size - limit + give * limit, ~sticks & (limit > 0))
+        steer = paces[1] * inertia * divide(limit, size - limit + give * limit, ~sticks & (limit > 0))
         heading = cone @ heading
         sliding = Model(
             friction * load * heading - steer * (slip - dot(heading, slip) * heading),
             jnp.outer(friction * slope * heading, normal) + steer * (cone - jnp.outer(heading, heading)),
-            jnp.minimum(limit, size) * heading,
         )
-        stuck = Model(force * give / (give + leak) - grip * slip, grip * cone, sliding.trial)
+        stuck = Model(force * give / (give + leak) - grip * slip, grip * cone)
         model = Model(*(x + jnp.where(sticks, a, b) for x, a, b in zip(model, stuck, sliding, strict=True)))
-    model = Model(*(jnp.where(active & (trial_load > 0), x, 0.0) for x in model))
-    return model._replace(impulse=spatial.with_value(impulse, model.impulse)) if solved else model
+    acts = active & (trial_load > 0)
+    model = Model(*(jnp.where(acts, x, 0.0) for x in model))
+    return model._replace(impulse=spatial.with_value(impulse, model.impulse)) if solved else model, acts
+
+
+def _within_cones(point: Point, load: Array, frictions: list[Array]) -> Array:
+    load = positive(load)
+    total = load * _cones(point.normal, len(frictions[0]))[0]
+    for force, friction in zip(frictions, point.friction, strict=True):
+        heading, size = spatial.direction(force)
+        total += jnp.minimum(size, friction * load) * heading
+    return total
 
 
 def admissible(point: Point, impulse: Array) -> Array:
     """The nearest impulse that pushes and lies inside the friction cones."""
     normal, cones = _cones(point.normal, len(impulse))
-    load = positive(dot(normal, impulse))
-    total = load * normal
-    for cone, friction in zip(cones, point.friction, strict=True):
-        heading, size = spatial.direction(cone @ impulse)
-        total += jnp.minimum(size, friction * load) * heading
-    return total
+    return _within_cones(point, dot(normal, impulse), [cone @ impulse for cone in cones])
 
 
-def misses(point: Point, impulse: Array, trial: Array, squared_tolerance: Array) -> Array:
+def misses(point: Point, impulse: Array, change: Array, step: Array, give: Array, tolerance: Array) -> Array:
     """Whether the distance from the law is large beside the impulse, or beside a very small one."""
+    trial = _within_cones(
+        point, *_trial(point, impulse, change, step, [pace / (1 + give) for pace in _JUDGING])
+    )
     inertias = jnp.stack([point.inertia, point.friction_inertia[-1]])
     weights = 1 / jnp.repeat(inertias, 3)[: len(impulse)]
     # A light body under a heavy load has a large impulse, so its speed must bound the error too.
     most = point.inertia * (dot(point.velocity[:3], point.velocity[:3]) + laws.RESTING_SCALE**2)
     size = jnp.minimum(dot(impulse**2, weights), most) + point.inertia * laws.SETTLE_SPEED**2
-    return dot((trial - impulse) ** 2, weights) > squared_tolerance * size
+    return dot((trial - impulse) ** 2, weights) > tolerance**2 * size

@@ -9,12 +9,12 @@ from jax import Array, lax
 
 from forcetrack.sim import actuation, contact, dynamics, kernel, kinematics, laws, rows, spatial
 from forcetrack.sim.impacts import Approach
+from forcetrack.sim.iteration import Problem, Solution
 from forcetrack.sim.kernel import Bins
 from forcetrack.sim.laws import Clock
 from forcetrack.sim.parameters import Parameters
 from forcetrack.sim.points import body_bins, over_points, point_twists
 from forcetrack.sim.snapshot import Scene
-from forcetrack.sim.solver import Problem, Solution
 from forcetrack.sim.spatial import dot
 from forcetrack.sim.state import PairForces
 from forcetrack.sim.topology import Topology

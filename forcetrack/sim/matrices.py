@@ -7,8 +7,8 @@ from jaxtyping import Float
 
 from forcetrack.sim.kernel.indexing import row_at, with_row
 from forcetrack.sim.kinematics import by_dof
-from forcetrack.sim.spatial import apply, dot
-from forcetrack.sim.topology import Table, Topology
+from forcetrack.sim.spatial import apply
+from forcetrack.sim.topology import Topology
 
 
 def of_bodies(topology: Topology, axes: Array, blocks: Float[Array, "body 6 6"]) -> Array:
@@ -16,16 +16,6 @@ def of_bodies(topology: Topology, axes: Array, blocks: Float[Array, "body 6 6"])
     own, carried = by_dof(topology, blocks), topology.carried_by
     lower = jnp.where(carried, apply(own.mT, axes) @ axes.T, 0.0)
     return lower + jnp.where(np.tril(carried, -1).T, axes @ apply(own, axes).T, 0.0)
-
-
-def of_links(topology: Topology, axes: Array, links: Table, forth: Array, back: Array) -> Array:
-    """`forth` takes the twist of each link's second body to a wrench on its first; `back` the reverse."""
-    count, (first, second) = len(topology.tree.subtree), links.T
-    blocks = (
-        jnp.zeros((count, count, 6, 6), axes.dtype).at[second, first].add(forth).at[first, second].add(back)
-    )
-    columns = apply(by_dof(topology, blocks), axes[:, None])
-    return dot(by_dof(topology, columns.swapaxes(0, 1)), axes[:, None])
 
 
 def factor(matrix: Array) -> Array:

@@ -57,7 +57,9 @@ def factor(topology: Topology, axes: Array, terms: Terms, links: Links | None) -
         return Factors(usual)
 
     def whole() -> Array:
-        return matrices.factor(jnp.flip(_matrix(topology, axes, terms) + _of_links(topology, axes, links)))
+        added = _of_links(topology, axes, links).values.swapaxes(1, 2)
+        added = _both_ways(added.reshape(_BLOCK * len(added), -1), _places(topology))
+        return matrices.factor(jnp.flip(_matrix(topology, axes, terms) + added))
 
     unused = jnp.zeros((topology.nv, topology.nv), axes.dtype)
     return Factors(usual, links.pressed, lax.cond(links.pressed, whole, lambda: unused))
@@ -69,9 +71,8 @@ def solve(topology: Topology, axes: Array, factors: Factors, forces: Array) -> A
 
     usual, pressed, whole = factors
     if isinstance(usual, blocks.Blocks):
-        dofs = _block_dofs(topology)
-        found = blocks.solve(usual, select(jnp.pad(forces, (0, 1)), dofs))
-        return select(found.ravel(), np.argsort(dofs.ravel())[: topology.nv])
+        found = blocks.solve(usual, select(jnp.pad(forces, (0, 1)), _block_dofs(topology)))
+        return select(found.ravel(), _places(topology))
     found = (
         articulated.solve(topology, axes, usual, forces)
         if isinstance(usual, articulated.Factors)
@@ -85,17 +86,6 @@ def _matrix(topology: Topology, axes: Array, terms: Terms) -> Array:
     return matrices.of_bodies(topology, axes, terms.blocks) + jnp.diag(terms.diagonal) + of_rows
 
 
-def _across(slope: Array, first: Array, second: Array) -> list[Array]:
-    return [first.T @ slope @ second, second.T @ slope @ first]
-
-
-def _of_links(topology: Topology, axes: Array, links: Links) -> Array:
-    bodies, index = np.unique(topology.point_bodies[links.points], axis=0, return_inverse=True)
-    bins = [Bins.of(index.ravel(), len(bodies))] * 2
-    found = links.sweep(lambda slope, jacobians, _: _across(slope, *jacobians), links.points, (), bins)
-    return matrices.of_links(topology, axes, bodies, *found)
-
-
 def _block_dofs(topology: Topology) -> Table:
     """(block, place) Each tree starts a new block. One past the last dof stands for an unused place."""
     trees = [np.flatnonzero(topology.dof_root == root)[::-1] for root in np.unique(topology.dof_root)[::-1]]
@@ -103,16 +93,24 @@ def _block_dofs(topology: Topology) -> Table:
     return np.concatenate(padded).reshape(-1, _BLOCK)
 
 
-def _in_blocks(topology: Topology, axes: Array, terms: Terms, links: Links) -> blocks.Blocks:
+def _places(topology: Topology) -> Table:
+    """Of each dof, among the places of all blocks."""
+    return np.argsort(_block_dofs(topology).ravel())[: topology.nv]
+
+
+def _both_ways(matrix: Array, index: Table) -> Array:
+    return select(select(matrix, index).T, index).T
+
+
+def _of_links(topology: Topology, axes: Array, links: Links) -> blocks.Blocks:
+    """A point counts once for each block that moves its first body with each that moves its second."""
     dofs, bodies = _block_dofs(topology), topology.point_bodies[links.points]
-    count, flat = len(dofs), dofs.ravel()
-    matrix = select(select(jnp.pad(_matrix(topology, axes, terms), (0, 1)), flat).T, flat).T
-    values = (matrix + np.diag(flat == topology.nv)).reshape(count, _BLOCK, count, _BLOCK).swapaxes(1, 2)
+    count = len(dofs)
 
-    def one(slope: Array, jacobians: Array, axes: Array) -> list[Array]:
-        return [*_across(slope, *(jacobians @ axes.mT)), jnp.trace(slope)]
+    def one(slope: Array, jacobians: Array, axes: Array) -> list[Any]:
+        first, second = jacobians @ axes.mT
+        return [first.T @ slope @ second, second.T @ slope @ first, jnp.trace(slope)]
 
-    # A point counts once for each block that moves its first body with each that moves its second.
     moved: Table = np.pad(topology.tree.body_dofs, ((0, 0), (0, 1)))[:, dofs] > 0
     link, first, second = np.nonzero(moved.any(2)[bodies[:, 0], :, None] & moved.any(2)[bodies[:, 1], None])
     own_axes = jnp.where(moved[..., None], select(jnp.pad(axes, ((0, 1), (0, 0))), dofs)[None], 0.0)
@@ -121,5 +119,14 @@ def _in_blocks(topology: Topology, axes: Array, terms: Terms, links: Links) -> b
         Bins.of(i * count + j, count**2, sparse=True) for i, j in ((first, second), (second, first))
     )
     *added, sizes = links.sweep(one, links.points[link], items, [forth, back, forth])
-    filled = jnp.any(values != 0, (2, 3)) | (sizes > 0).reshape(count, count)
-    return blocks.Blocks(values + (added[0] + added[1]).reshape(values.shape), filled | filled.T)
+    return blocks.Blocks(
+        (added[0] + added[1]).reshape(count, count, _BLOCK, _BLOCK), (sizes > 0).reshape(count, count)
+    )
+
+
+def _in_blocks(topology: Topology, axes: Array, terms: Terms, links: Links) -> blocks.Blocks:
+    flat, added = _block_dofs(topology).ravel(), _of_links(topology, axes, links)
+    matrix = _both_ways(jnp.pad(_matrix(topology, axes, terms), (0, 1)), flat) + np.diag(flat == topology.nv)
+    values = matrix.reshape(-1, _BLOCK, len(added.filled), _BLOCK).swapaxes(1, 2)
+    filled = jnp.any(values != 0, (2, 3)) | added.filled
+    return blocks.Blocks(values + added.values, filled | filled.T)
