@@ -43,6 +43,9 @@ def execute(plan: Plan, target: Target) -> str:
     The caller works too, and waits only for groups that were claimed, so a busy pool cannot block
     it. A helper that wakes late finds no group and touches nothing but the job, which the last
     thread to leave frees.
+
+    Each page of a workspace is touched first: a masked load from a page that is not yet mapped takes
+    hundreds of cycles, and does not map it.
     """
     lanes, space = target.lanes, -(-plan.slots * target.stride // 64) * 64 + 64
     results = [*plan.outputs, *plan.rows_out]
@@ -76,10 +79,17 @@ entry:
 allocate:
   %space = call ptr @aligned_alloc(i64 64, i64 {space})
   %failed = icmp eq ptr %space, null
-  br i1 %failed, label %fail, label %share
+  br i1 %failed, label %fail, label %touch
 fail:
   store i64 1, ptr %job.failed
   br label %claimed
+touch:
+  %offset = phi i64 [0, %allocate], [%further, %touch]
+  %page = getelementptr i8, ptr %space, i64 %offset
+  %further = add i64 %offset, {mmap.PAGESIZE}
+  %within = icmp ult i64 %further, {space}
+  store volatile i8 0, ptr %page
+  br i1 %within, label %touch, label %share
 share:
   call void @share(ptr %frame, ptr %space)
   br label %claimed
