@@ -60,7 +60,7 @@ class Emitter:
         self.lines: list[str] = []
         self.count = 0
         self.tables: dict[bytes, str] = {}
-        self.looked_up: dict[bytes, str] = {}  # in the present function
+        self.looked_up: dict[tuple[str, str], str] = {}  # in the present function
 
     def module(self) -> str:
         """Defines `@body` and `@prepare`, which fills the constant pool of a new workspace."""
@@ -130,8 +130,8 @@ class Emitter:
             operation, _, *values = graph.nodes[node]
             if operation == "item":
                 result = self._read_table(values, "%item")
-            elif operation == "accumulate":
-                self._accumulate(node, known)
+            elif operation in ("accumulate", "scatter"):
+                (self._scatter if operation == "scatter" else self._accumulate)(node, known)
                 continue
             else:
                 result = self._compute(node, [self._read(value, known) for value in values])
@@ -148,6 +148,27 @@ class Emitter:
             total = self._let(f"{'f' * (kind in FLOATS)}add {vector} {old}, {new}")
             new = self._select(vector, self._read(guard, known), total, old)
         self._store(node, new, address)
+
+    def _scatter(self, node: int, known: dict[int, str]) -> None:
+        """Each lane looks up the cell that it names, and writes its own part of it."""
+        _, kind, value, place, guard, *cells = self.graph.nodes[node]
+        lanes, (offsets, first), integers = self.lanes, self._offsets(cells), self.types["i32"]
+        index, mask = (f"{self._type(x >> 1)} {self._read(x, known)}" for x in (place, guard))
+        if (key := (self._table(offsets), f"{index} {kind}")) not in self.looked_up:
+            entries = self._let(f"getelementptr i32, ptr {key[0]}, {index}")
+            function = f"{integers} @llvm.masked.gather.v{lanes}i32.v{lanes}p0"
+            self.globals[f"declare {function}(<{lanes} x ptr>, i32, {self.types[BOOL]}, {integers})"] = None
+            found = self._let(
+                f"call {function}(<{lanes} x ptr> {entries}, i32 4, {mask}, {integers} zeroinitializer)"
+            )
+            parts = ", ".join(f"i32 {lane * _BITS[kind] // 8}" for lane in range(lanes))
+            self.looked_up[key] = self._let(f"add {integers} {found}, <{parts}>")
+        base, pointers = self._address(first), f"<{lanes} x {self.pointer}>"
+        addresses = self._let(f"getelementptr i8, {self.pointer} {base}, {integers} {self.looked_up[key]}")
+        function = f"void @llvm.masked.scatter.v{lanes}{'f' if kind in FLOATS else 'i'}{_BITS[kind]}"
+        self.globals[f"declare {function}({self.types[kind]}, {pointers}, i32, {self.types[BOOL]})"] = None
+        new = f"{self.types[kind]} {self._read(value, known)}"
+        self.lines.append(f"call {function}({new}, {pointers} {addresses}, i32 4, {mask})")
 
     def _roll(self, nodes: list[int]) -> None:
         columns = list(zip(*(operands(self.graph, node) for node in nodes), strict=True))
@@ -203,22 +224,30 @@ class Emitter:
             f"shufflevector {vector} {first}, {vector} poison, {self.types['i32']} zeroinitializer"
         )
 
-    def _table(self, numbers: Sequence[int] | np.ndarray, row: str) -> str:
-        data = np.array(numbers, "<i4").tobytes()
+    def _table(self, numbers: np.ndarray) -> str:
+        data = numbers.astype("<i4").tobytes()
         if data not in self.tables:
-            name = self.tables[data] = f"@table{self.count}"
+            name = self.tables[data] = f"@table{len(self.tables)}"
             text = "\\" + data.hex("\\")
             self.globals[f'{name} = private constant [{len(data)} x i8] c"{text}", align 4'] = None
-        if data not in self.looked_up:
-            entry = self._let(f"getelementptr i32, ptr {self.tables[data]}, i64 {row}")
-            self.looked_up[data] = self._let(f"load i32, ptr {entry}")
-        return self.looked_up[data]
+        return self.tables[data]
+
+    def _entry(self, numbers: np.ndarray, row: str) -> str:
+        if (key := (self._table(numbers), row)) not in self.looked_up:
+            address = self._let(f"getelementptr i32, ptr {key[0]}, i64 {row}")
+            self.looked_up[key] = self._let(f"load i32, ptr {address}")
+        return self.looked_up[key]
+
+    def _offsets(self, values: Sequence[int]) -> tuple[np.ndarray, int]:
+        """From the lowest, and the lowest. Values that lie at fixed distances from others share their table."""
+        offsets = np.array([self._offset(value >> 1) for value in values])
+        return offsets - offsets.min(), int(offsets.min())
 
     def _lookup(self, values: Sequence[int], row: str) -> str:
-        """The address of one of several values. Those that lie at fixed distances share a table."""
-        offsets = np.array([self._offset(value >> 1) for value in values])
-        base = self._address(self._table(offsets - offsets.min(), row))
-        return self._let(f"getelementptr inbounds i8, {self.pointer} {base}, i32 {offsets.min()}")
+        """The address of one of several values."""
+        offsets, first = self._offsets(values)
+        base = self._address(self._entry(offsets, row))
+        return self._let(f"getelementptr inbounds i8, {self.pointer} {base}, i32 {first}")
 
     def _read_table(self, values: Sequence[int], row: str) -> str:
         kind = self.graph.nodes[values[0] >> 1][1]
@@ -227,7 +256,10 @@ class Emitter:
         if len(negated) == 1:
             return self._let(f"fneg {vector} {loaded}") if 1 in negated else loaded
         integer = f"i{_BITS[kind]}"
-        integers, bit = self.types[integer], self._table([-(value & 1) << 31 for value in values], row)
+        integers, bit = (
+            self.types[integer],
+            self._entry(np.array([-(value & 1) << 31 for value in values]), row),
+        )
         if kind == "double":
             bit = self._let(f"shl i64 {self._let(f'zext i32 {bit} to i64')}, 32")
         bit = self._splat(integer, bit)

@@ -66,7 +66,12 @@ class Sum(NamedTuple):
 
     value: int
     begun: int  # Whether the cell holds anything yet.
-    cells: list[int]
+    cells: list[int]  # of each item
+    place: int = -1  # If given, it overwrites the cell with this number, which may differ by lane.
+
+    @property
+    def reads(self) -> list[int]:
+        return [self.value, self.begun if self.place < 0 else self.place]
 
 
 @dataclass(eq=False)

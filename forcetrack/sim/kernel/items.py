@@ -5,6 +5,7 @@ it did not. The next sweep reads the cell and not the selection, which then is d
 """
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Items:
         self.active = active[self.kept].tolist()
         self.block = Block("sweep", graph.block, items=len(self.kept))
         self.implied = [self._conjuncts(test) for test in self.active]
+        self.tested: dict[tuple[int, ...], int] = {}
         self.touches: dict[Bins | None, tuple[int, Values]] = {}
         if len(self.kept) > CHUNK:
             coarse = [self._halves(test)[0] for test in self.active]
@@ -38,10 +40,16 @@ class Items:
         operation, _, *parts = self.graph.nodes[test >> 1]
         return (parts[0], parts[1]) if operation == "and" else (test, self.true)
 
-    def test(self, column: list[int]) -> int:
+    def _test(self, column: Sequence[int], is_guarded: bool = False) -> int:
         """Inside the sweep. `a & b` is formed there, and only a decides which chunks are skipped."""
-        halves = zip(*map(self._halves, column), strict=True)
-        return self.graph.scalar("and", BOOL, *(self._item(list(half)) for half in halves))
+        if (key := (is_guarded, *column)) not in self.tested:
+            tests = (
+                self.true if is_guarded and x in known else x
+                for x, known in zip(column, self.implied, strict=True)
+            )
+            halves = zip(*map(self._halves, tests), strict=True)
+            self.tested[key] = self.graph.scalar("and", BOOL, *(self._item(list(half)) for half in halves))
+        return self.tested[key]
 
     def _conjuncts(self, test: int) -> set[int]:
         operation, _, *parts = self.graph.nodes[test >> 1]
@@ -57,7 +65,7 @@ class Items:
         index = self.kept if pick is None else np.take(pick.index, self.kept)
         columns = rows.reshape(len(rows), -1)[index].T.tolist()
         if columns and self.graph.nodes[columns[0][0] >> 1][1] == BOOL:
-            values = list(map(self.test, columns))
+            values = list(map(self._test, columns))
         else:
             values = [self._unmasked(column, 0 if pick else _DEEPEST) for column in columns]
         return np.array(values, np.int64).reshape(rows.shape[1:])
@@ -84,11 +92,10 @@ class Items:
         for terms in itertools.zip_longest(
             *(found[x] or [(self.true, x)] for x in column), fillvalue=(self.true, zero)
         ):
-            tests = [
-                self.true if test in known else test
-                for (test, _), known in zip(terms, self.implied, strict=True)
-            ]
-            term = graph.scalar("select", kind, self.test(tests), self._item([x for _, x in terms]), zero)
+            tests, cells = zip(*terms, strict=True)
+            term = graph.scalar(
+                "select", kind, self._test(tests, is_guarded=True), self._item(list(cells)), zero
+            )
             total = term if total == zero else int(graph.apply("add", kind, np.array(total), np.array(term)))
         return total
 
@@ -126,6 +133,23 @@ class Items:
                 block.sums.append(Sum(value, begun, cells[place].tolist()))
             totals[filled, column] = seen[value]
         return totals.reshape(rows, *values.shape)
+
+
+def scatter_rows(graph: Graph, old: Values, places: Values, rows: Values) -> Values:
+    """Overwrite rows at places that are computed at run time. One that is out of range costs only a test."""
+    kind, integer = (graph.nodes[x.flat[0] >> 1][1] for x in (old, places))
+    below = graph.apply("lt", BOOL, places, np.array(graph.constant(len(old), integer)))
+    valid = graph.apply("and", BOOL, below, graph.apply("le", BOOL, np.array(graph.zero[integer]), places))
+    items = Items(graph, valid)
+    if not items.active:
+        return old
+    block, cells = items.block, graph.fresh("cell", kind, (len(old), old[0].size), items.block)
+    block.before = dict(zip(cells.ravel().tolist(), old.ravel().tolist(), strict=True))
+    with graph.inside(block):
+        block.guard, place = (int(items.operand(x, None)) for x in (valid, places))
+        columns = zip(items.operand(rows, None).ravel().tolist(), cells.T.tolist(), strict=True)
+        block.sums = [Sum(value, items.false, own, place) for value, own in columns]
+    return cells.reshape(old.shape)
 
 
 def update_active_rows(graph: Graph, loop: Block, cells: Values, before: Values, after: Values) -> None:

@@ -116,7 +116,8 @@ class _Order:
         else:
             self.assign(block, after)
         columns = defaultdict(list)
-        for value, begun, cells in block.sums:
+        for each in block.sums:
+            cells = each.cells
             if any(cell >> 1 in self.live for cell in cells):
                 rows = list(dict.fromkeys(cells))
                 columns[len(rows)].append(rows)
@@ -124,7 +125,8 @@ class _Order:
                     before.update((cell, block.before[cell]) for cell in cells)
                 elif graph.blocks[cells[0] >> 1] is block:
                     self.reserved[block] += [cell >> 1 for cell in cells]
-                node = ("accumulate", graph.nodes[value >> 1][1], value, begun, block.guard, *cells)
+                operation = "accumulate" if each.place < 0 else "scatter"
+                node = (operation, graph.nodes[each.value >> 1][1], *each.reads, block.guard, *cells)
                 self.demand(graph.append(node, block))
         self.records += [
             [cell >> 1 for row in zip(*x, strict=True) for cell in row] for x in columns.values()

@@ -15,9 +15,9 @@ def operands(graph: Graph, node: int) -> Sequence[int]:
 def live_nodes(graph: Graph, outputs: list[int]) -> set[int]:
     feeds: dict[int, list[int]] = defaultdict(list)
     for block in set(graph.blocks):
-        for value, begun, cells in block.sums:
-            sources = [value, begun, *block.tests]
-            for cell in set(cells):
+        for each in block.sums:
+            sources = [*each.reads, *block.tests]
+            for cell in set(each.cells):
                 feeds[cell] += sources
         for cell, value in (*block.before.items(), *block.after.items()):
             feeds[cell] += [value, block.guard]
@@ -48,7 +48,7 @@ def sink(graph: Graph, live: set[int], outputs: list[int]) -> None:
         read(block.tests, block.parent)
         read(block.before.values(), block.parent)
         read((x for cell, x in block.after.items() if cell >> 1 in live), block)
-        read((x for each in block.sums for x in each[:2]), block)
+        read((x for each in block.sums for x in each.reads), block)
     for node in sorted(live, reverse=True):
         if graph.nodes[node][0] not in ("cell", "constant", "input"):
             blocks[node] = wanted.get(node, blocks[node])

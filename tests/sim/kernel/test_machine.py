@@ -35,11 +35,11 @@ def test_offsets_match_the_header_that_jaxlib_ships(tmp_path):
 
 def test_it_compiles_for_arm_and_for_nvidia():
     spec = Spec((5,), np.dtype("float32"))
-    program = Program(
-        lambda x: [jax.lax.while_loop(lambda y: y.sum() < 9, lambda y: abs(jnp.sin(y)) + y, x)],
-        (spec,),
-        (spec,),
-    )
+
+    def grow(x):
+        return abs(jnp.sin(x)) + x.at[x.astype(int)].set(x, mode="drop")
+
+    program = Program(lambda x: [jax.lax.while_loop(lambda y: y.sum() < 9, grow, x)], (spec,), (spec,))
     assert b".entry worlds" in native.assemble(
         gpu.device_module(lower(program, gpu.TARGET), program), native.NVIDIA
     )

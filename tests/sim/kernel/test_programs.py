@@ -38,6 +38,15 @@ def swept_twice(a, b):
     return total[:4] / 9
 
 
+def scattered(a, b):
+    """The rows of large first entries move to the front, as far as there is room."""
+    rows = lax.stop_gradient(jnp.concatenate([a, b, a * b, a - b, a + b]))
+    places = jnp.where(
+        rows[:, 0] > 0.5, lax.associative_scan(jnp.add, (rows[:, 0] > 0.5).astype(int)) - 1, -1
+    )
+    return a * lax.stop_gradient(b).at[places].set(rows, mode="drop", wrap_negative_indices=False)
+
+
 STEPS = [
     lambda a, b: a + b,
     lambda a, b: a - 2 * b,
@@ -62,6 +71,7 @@ STEPS = [
     lambda a, b: lax.fori_loop(0, 3, lambda i, x: x.at[i].add(x[i + 1] * b[i]), a),
     swept,
     swept_twice,
+    scattered,
 ]
 PROGRAMS = st.lists(
     st.tuples(st.integers(0, len(STEPS) - 1), st.integers(0, 99), st.integers(0, 99)), min_size=3, max_size=7
