@@ -4,20 +4,22 @@ A pass drifts for half its length, solves for the change of velocity, and moves 
 comes first the pass is cut there; the impact is a pass of no length, and another takes the rest.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
-from forcetrack.sim import actuation, equations, impacts, kinematics, rows, snapshot, solver, spatial
+from forcetrack.sim import actuation, equations, impacts, kinematics, packing, rows, snapshot, solver, spatial
 from forcetrack.sim.equations import Given
 from forcetrack.sim.impacts import Approach
 from forcetrack.sim.iteration import Solution
 from forcetrack.sim.kernel import Pass
 from forcetrack.sim.laws import Clock
+from forcetrack.sim.packing import Packed
+from forcetrack.sim.points import over_points
 from forcetrack.sim.state import Health, PairForces
 from forcetrack.sim.topology import Topology
 
@@ -25,7 +27,7 @@ from forcetrack.sim.topology import Topology
 class Carry(NamedTuple):
     q: Array
     qd: Array
-    warm_start: Array
+    warm_start: Packed
     remainder: Array
     left: Array  # [s] of the step
     impact: Array  # 1 if this pass is an impact
@@ -57,23 +59,24 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
     parameters, impact = given.parameters, carry.impact > 0
     step, length = parameters.timestep, jnp.where(impact, 0.0, carry.left)
     clock = Clock(length, (length + step) / 2, impact)
-    warm = _split(topology, lax.stop_gradient(carry.warm_start))
+    warm_rows, warm = packing.unpack(topology, lax.stop_gradient(carry.warm_start))
     inputs, activation = actuation.activate(topology, parameters, given.activation, given.act)
 
-    watched = _watch(topology, given, carry, index, warm.points, clock)
+    watched = _watch(topology, given, carry, index, warm, clock)
     q, remainder = kinematics.drift(topology.joints, carry.q, length / 2 * carry.qd, carry.remainder)
     scene = snapshot.observe(
         topology, parameters, q, carry.qd, _mocap(given, carry.left - length / 2), clock.horizon
     )
     problem = equations.pose(
-        topology, given, scene, rows.Motion(q, carry.qd, q, clock), inputs, watched, warm.points, remainder
+        topology, given, scene, rows.Motion(q, carry.qd, q, clock), inputs, watched, warm, remainder
     )
     iterations = jnp.int32(0)
     if found is None:
-        points = jnp.where(problem.active[:, None], length * warm.points, 0.0)
-        found, iterations = solver.search(
-            topology, problem, Solution(warm.change, length * warm.rows, points)
+        (points,) = over_points(
+            topology, lambda on, x, by: [jnp.where(on, by * x, 0.0)], problem.active, warm, length, [None]
         )
+        guess = Solution(jnp.zeros_like(carry.qd), length * warm_rows, points)
+        found, iterations = solver.search(topology, problem, guess)
     solution = solver.implicit(topology, problem, found)
     outcome = equations.outcome(topology, scene, problem, solution)
 
@@ -93,8 +96,9 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
     travel = time * (carry.qd + change / 2)
     q, remainder = kinematics.drift(topology.joints, carry.q, travel, carry.remainder)
     qd, more = carry.qd + change, cut | impact
-    forces = ravel_pytree(found[1:])[0] * (1 / jnp.maximum(lax.stop_gradient(length), step / 4))
-    warm_start = lax.stop_gradient(jnp.where(impact, carry.warm_start, forces))
+    last, rate = packing.pack(topology, *found[1:]), 1 / jnp.maximum(length, step / 4)
+    forces = Packed(rate * last.rows, rate * last.points, last.numbers)
+    warm_start = lax.stop_gradient(jax.tree.map(partial(jnp.where, impact), carry.warm_start, forces))
 
     means = (jnp.where(impact, 0.0, solution.change), outcome.impulse, outcome.pairs)
     failures = [
@@ -114,14 +118,6 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
 
 def health(failures: Array) -> Array:
     return jnp.sum(jnp.where(failures > 0, np.array(list(Health), np.int32), 0), dtype=jnp.int32)
-
-
-def _split(topology: Topology, warm_start: Array) -> Solution:
-    shapes = equations.unknowns(topology, warm_start.dtype)
-    row_forces, point_forces = jnp.split(warm_start, shapes.rows.shape)
-    return Solution(
-        jnp.zeros(topology.nv, warm_start.dtype), row_forces, point_forces.reshape(shapes.points.shape)
-    )
 
 
 def _watch(

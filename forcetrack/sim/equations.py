@@ -27,7 +27,7 @@ class Given(NamedTuple):
     qdd: Array
     activation: Array
     mocap: Array
-    warm_start: Array
+    warm_start: Any  # packed
     remainder: Array
     steps: Array
     act: Array

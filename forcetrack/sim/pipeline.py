@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from forcetrack.sim import advance, engines, equations, kernel, kinematics, snapshot
+from forcetrack.sim import advance, engines, equations, kernel, kinematics, packing, snapshot
 from forcetrack.sim.advance import Gains
 from forcetrack.sim.equations import Given
 from forcetrack.sim.errors import InputError, as_argument, as_array
@@ -45,7 +45,7 @@ def step(system: Any, state: State, act: Any = None, mocap: Any = None, push: An
 
 
 def moved(system: System, state: State, act: Any, mocap: Any, push: Any) -> State:
-    """As `step`, but `x`, `xd` and `gap`, which no step reads, are left as they were."""
+    """As `step` for a `packed` state, but `x`, `xd` and `gap`, which no step reads, are left as they were."""
     return _move(*_checked(system, state, act, mocap, push))
 
 
@@ -102,7 +102,7 @@ def _key(topology: Topology, name: str, arguments: Any) -> str:
 def _describer(topology: Topology, key: str, native: bool, dtype: Any) -> Any:
     blank = blank_state(topology, dtype)
     results = blank.q, blank.x, blank.xd, blank.gap
-    return kernel.compiled(functools.partial(snapshot.describe, topology), native, (key, results))
+    return kernel.compiled(functools.partial(snapshot.describe, topology), native, key, results)
 
 
 def _describe(system: System, state: State, mocap_velocity: Array) -> tuple[Array, State]:
@@ -135,9 +135,30 @@ def _loop(topology: Topology, key: str, structure: Any, shapes: tuple[Any, ...])
     blank = blank_state(topology, given.q.dtype)
     gains = Gains(*(getattr(blank, name) for name in Gains._fields[:-1]), blank.health.repeat(len(Health)))
     found = equations.unknowns(topology, given.q.dtype)
-    return kernel.Loop(
-        advance.start, functools.partial(advance.advance, topology), (given, gains, found), key
-    )
+    pack, unpack = (functools.partial(x, topology) for x in (packing.pack_solution, packing.unpack_solution))
+    one = functools.partial(advance.advance, topology)
+    return kernel.Loop(advance.start, one, (given, gains, found), key, pack, unpack)
+
+
+@functools.lru_cache(maxsize=128)
+def _repacker(function: Any, topology: Topology, key: str, native: bool) -> Any:
+    bound = functools.partial(function, topology)
+    return kernel.compiled(bound, native, key) if packing.is_used(topology) else bound
+
+
+def _repack(function: Any, system: System, state: State) -> State:
+    key = _key(system.topology, function.__name__, ())
+    convert = _repacker(function, system.topology, key, system.engine != "xla")
+    return state.replace(warm_start=convert(jax.lax.stop_gradient(state.warm_start)))
+
+
+def packed(system: System, state: State) -> State:
+    """With its warm start in the form that steps hand on."""
+    return _repack(packing.pack_warm_start, system, state)
+
+
+def unpacked(system: System, state: State) -> State:
+    return _repack(packing.unpack_warm_start, system, state)
 
 
 def require_fit(system: System, state: State) -> None:
@@ -155,12 +176,13 @@ def require_fit(system: System, state: State) -> None:
 
 @jax.jit
 def _step(system: System, state: State, act: Array, mocap: Array | None, push: Array | None) -> State:
-    return described(system, _move(system, state, act, mocap, push), state.mocap)
+    require_fit(system, state)
+    after = unpacked(system, _move(system, packed(system, state), act, mocap, push))
+    return described(system, after, state.mocap)
 
 
 @jax.jit
 def _move(system: System, state: State, act: Array, mocap: Array | None, push: Array | None) -> State:
-    require_fit(system, state)
     dtype, steps = state.qdd.dtype, state.steps + 1
     parameters, q, qd, activation, before = _cast(
         (system.parameters, state.q, state.qd, state.activation, state.mocap), dtype

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from forcetrack.sim import engines, kernel, pipeline, spatial
+from forcetrack.sim import engines, kernel, packing, pipeline, spatial
 from forcetrack.sim.errors import InputError, as_array
 from forcetrack.sim.kernel.indexing import row_at
 from forcetrack.sim.loading import as_system
@@ -20,8 +20,8 @@ from forcetrack.sim.record import Record
 from forcetrack.sim.state import State
 from forcetrack.sim.system import System
 
-REMATERIALISE = 4096  # [time steps] Past this, a gradient recomputes the steps and stores few,
-MOST_STORED = 2**20  # [forces] as it does if one world's steps would store more of the solver's than this.
+_MOST_STEPS = 4096  # [time steps] Past this, a gradient recomputes the steps and stores few,
+_MOST_POINTS = 2**18  # as it does if one world's steps would store the impulses of more points than this.
 
 
 def rollout(
@@ -57,13 +57,18 @@ def rollout(
     if memory is not None and not callable(control):
         raise InputError("memory needs a control function (state, memory) -> (act, memory)")
     if rematerialise is None:
-        rematerialise = steps * substeps > min(REMATERIALISE, MOST_STORED / max(state.warm_start.size, 1))
+        rematerialise = steps * substeps > most_stored(system)
     dtype = state.qdd.dtype
     state = state.replace(
         q=as_array("state.q", state.q, dtype=dtype), qd=as_array("state.qd", state.qd, dtype=dtype)
     )
     memory = jax.tree.map(jnp.asarray, memory)
     return _rollout(system, state, control, memory, (mocap, push), int(steps), int(substeps), rematerialise)
+
+
+def most_stored(system: System) -> int:
+    """[time steps] The longest rollout whose gradient stores every step."""
+    return min(_MOST_STEPS, _MOST_POINTS // max(packing.places(system.topology), 1))
 
 
 def _actions(system: System, control: Any) -> Array:
@@ -196,9 +201,9 @@ def _rollout(
         elif not callable(control):
             act = row_at(control, index)
         elif memory is None:
-            act = control(state)
+            act = control(pipeline.unpacked(system, state))
         else:
-            act, memory = control(state, memory)
+            act, memory = control(pipeline.unpacked(system, state), memory)
             memory = jax.tree.map(jnp.asarray, memory)
             _require_same(carry[1], memory)
         act = as_array("the controller's act", act, (system.nu,), dtype)
@@ -208,11 +213,11 @@ def _rollout(
     pipeline.require_fit(system, state)
     fill = _fill_in_stretches if rematerialise else _fill
     blank = row(state, np.zeros(system.nu, dtype), state.pairs.force)
-    (state, memory), rows = fill(steps, advance, (state, memory), blank)
+    (state, memory), rows = fill(steps, advance, (pipeline.packed(system, state), memory), blank)
     duration = jnp.asarray(substeps * system.timestep, dtype)
     scene = {
         "parameters": system.parameters,
         "pair_geoms": system.topology.pair_geoms,
         "source": system.source,
     }
-    return Record(**rows, **scene, duration=duration, state=state, memory=memory)
+    return Record(**rows, **scene, duration=duration, state=pipeline.unpacked(system, state), memory=memory)

@@ -3,18 +3,19 @@
 import math
 import os
 import resource
+from functools import partial
 from typing import Any
 
 import jax
 
 from forcetrack import controllers
 from forcetrack.errors import UserError
-from forcetrack.sim import pipeline, rollouts
+from forcetrack.sim import packing, pipeline, rollouts
 from forcetrack.training.task import Task
 
 
 def _bytes(tree: Any) -> int:
-    return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def of_records(task: Task, worlds: int) -> int:
@@ -31,8 +32,9 @@ def of_training(task: Task, controller: controllers.Scaled, worlds: int, steps: 
         pipeline.blank_state(task.system.topology, task.lift.dtype),
     )
     activations = sum(3 * max(leaf.shape, default=1) * leaf.itemsize for leaf in jax.tree.leaves(weights))
-    kept = 2 * math.isqrt(steps) if steps * task.substeps > rollouts.REMATERIALISE else steps
-    each = kept * (task.substeps * _bytes((state.q, [state.qd] * 4, [state.warm_start] * 2)) + activations)
+    kept = 2 * math.isqrt(steps) if steps * task.substeps > rollouts.most_stored(task.system) else steps
+    forces = jax.eval_shape(partial(packing.pack_warm_start, task.system.topology), state.warm_start)
+    each = kept * (task.substeps * _bytes((state.q, [state.qd] * 4, [forces] * 2)) + activations)
     return math.ceil(worlds / jax.device_count()) * (
         each + 3 * _bytes(weights) + of_records(task, 1) * steps // task.steps
     )

@@ -93,7 +93,7 @@ def test_a_gradient_through_many_contact_points_stores_few_steps(monkeypatch):
         return gradient.lower(1.0).compile().memory_analysis().temp_size_in_bytes
 
     usual = memory()
-    monkeypatch.setattr(rollouts, "MOST_STORED", 1000)
+    monkeypatch.setattr(rollouts, "_MOST_POINTS", 300)
     assert memory() < usual / 4
 
 

@@ -21,11 +21,11 @@ def _zeros(tree: Any) -> Any:
 
 
 def compiled(
-    function: Callable[..., Any], native: bool = True, promise: tuple[str, Any] | None = None
+    function: Callable[..., Any], native: bool = True, key: str | None = None, example: Any = None
 ) -> Callable[..., Any]:
     """The same function as one kernel. It may not close over tracers.
 
-    A `promise` of a key and an example of the results lets a cached kernel run with no tracing.
+    With a `key` that stands for the function, and an `example` of its results, a cached kernel needs no tracing.
     """
 
     @functools.cache
@@ -33,7 +33,7 @@ def compiled(
         def whole(*leaves: Array) -> Any:
             return function(*structure.unflatten(leaves))
 
-        key, shapes = promise or (None, jax.eval_shape(whole, *(jax.ShapeDtypeStruct(*s) for s in inputs)))
+        shapes = example or jax.eval_shape(whole, *(jax.ShapeDtypeStruct(*s) for s in inputs))
         program = Program(lambda *leaves: jax.tree.leaves(whole(*leaves)), inputs, _specs(shapes), key)
         return program, jax.tree.structure(shapes)
 
@@ -62,7 +62,8 @@ class Loop:
     so the usual loop of one pass never searches twice. Earlier passes are replayed from the start,
     which needs no storage and suits loops that are nearly always short.
 
-    `shapes` holds examples of the arguments, the gains and what is found.
+    `shapes` holds examples of the arguments, the gains and what is found. What is found is stored as
+    `pack(found)`. `unpack` gives it back with whether all of it fitted; if not, the last pass is replayed too.
     """
 
     def __init__(
@@ -71,9 +72,11 @@ class Loop:
         advance: Callable[[Any, Any, Array, Any], Pass],
         shapes: tuple[Any, Any, Any],
         key: str | None = None,
+        pack: Callable[[Any], Any] = lambda found: found,
+        unpack: Callable[[Any], tuple[Any, Any]] = lambda found: (found, True),
     ) -> None:
-        arguments, gains, found = shapes
-        self._start, self._advance = start, advance
+        arguments, gains, found = *shapes[:2], jax.eval_shape(pack, shapes[2])
+        self._start, self._advance, self._pack, self._unpack = start, advance, pack, unpack
         results = jax.eval_shape(start, arguments), gains
         self._arguments, self._results, self._found = map(jax.tree.structure, (arguments, results, found))
         self._totals = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (gains, found))
@@ -93,7 +96,7 @@ class Loop:
             last, index = loop
             new = self._search(arguments, last.carry, index)
             gains = jax.tree.map(jnp.add, last.gains, new.gains)
-            return Pass(new.carry, new.more, lax.stop_gradient(new.found), gains), index + 1
+            return Pass(new.carry, new.more, self._pack(lax.stop_gradient(new.found)), gains), index + 1
 
         gains, found = _zeros(self._totals)
         first = Pass(self._start(arguments), jnp.array(True), found, gains)
@@ -123,8 +126,9 @@ class Loop:
                 carry = jax.tree.map(functools.partial(jnp.where, earlier < index), new.carry, loop[0])
                 return carry, new.found
 
-            passes = jnp.where(count > 1, index + 1, 0)
-            return lax.fori_loop(jnp.int32(0), passes, body, (first, self._found.unflatten(saved[:-1])))
+            found, is_whole = self._unpack(self._found.unflatten(saved[:-1]))
+            passes = jnp.where((count == 1) & is_whole, 0, index + 1)
+            return lax.fori_loop(jnp.int32(0), passes, body, (first, found))
 
         def back(done: Array, loop: tuple[list[Array], Any]) -> tuple[list[Array], Any]:
             (total, later), index = loop, count - 1 - done
