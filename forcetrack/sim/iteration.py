@@ -113,7 +113,9 @@ def factor(topology: Topology, problem: Problem, slopes: Slopes) -> newton.Facto
         return [*(x.T @ slope @ x for x in jacobians), jnp.trace(slope)]
 
     linked = topology.tree.moves[bodies].all(1)
-    first, second, sizes = sweep(own, np.arange(len(bodies)), (), [*body_bins(topology), Bins.of(linked, 2)])
+    first, second, sizes = sweep(
+        own, np.arange(len(bodies)), (), [*body_bins(topology, sparse=True), Bins.of(linked, 2)]
+    )
     links = newton.Links(np.flatnonzero(linked), sizes[1] > 0, sweep) if linked.any() else None
     return newton.factor(topology, problem.axes, terms._replace(blocks=terms.blocks + first + second), links)
 

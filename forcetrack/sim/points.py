@@ -23,6 +23,6 @@ def point_twists(topology: Topology, axes: Array, qd: Array) -> Any:
     return kernel.pick(kinematics.twists(topology, axes, qd), topology.point_bodies)
 
 
-def body_bins(topology: Topology) -> list[Bins]:
+def body_bins(topology: Topology, sparse: bool = False) -> list[Bins]:
     """Sum over the points of each first body, and of each second."""
-    return [Bins.of(side, len(topology.tree.subtree)) for side in topology.point_bodies.T]
+    return [Bins.of(side, len(topology.tree.subtree), sparse) for side in topology.point_bodies.T]

@@ -221,11 +221,16 @@ class Graph:
     def _intern(self, node: Node) -> int:
         value = self._known.get(node)
         if value is None:
-            block = self.block
-            while node[1] == BOOL and block.kind == "loop" and block.parent and max(node[2:]) < block.first:
-                block = block.parent  # No pass changes this test.
-            value = self._known[node] = self.append(node, block)
+            value = self._known[node] = self.append(node, self._home(node))
         return value
+
+    def _home(self, node: Node) -> Block:
+        """A test that no pass of a loop changes is made before the loop."""
+        block = self.block
+        if node[1] == BOOL and block.kind == "loop" and block.parent:
+            if all(x < block.first or self.blocks[x >> 1] in (block.parent, self.root) for x in node[2:]):
+                return block.parent
+        return block
 
     def _select(self, kind: str, test: int, yes: int, no: int) -> int:
         if yes == no or test == self.one[BOOL]:

@@ -27,7 +27,7 @@ _sweep.multiple_results = True
 class Bins(NamedTuple):
     index: tuple[int, ...]  # the bin of each item
     length: int
-    sparse: bool  # Most stay empty and go on to another sweep, so they are not cleared first.
+    sparse: bool  # They are not cleared first, which pays if they are wide or most stay empty.
 
     @classmethod
     def of(cls, index: Any, length: int, sparse: bool = False) -> "Bins":
