@@ -42,7 +42,7 @@ def require(system: System) -> None:
         return
     with jax.ensure_compile_time_eval():
         objections = _objections(system)
-    found = [what for what, x in objections.items() if not isinstance(x, jax.core.Tracer) and np.any(x)]
+        found = [what for what, x in objections.items() if not isinstance(x, jax.core.Tracer) and np.any(x)]
     if found:
         raise SceneError(
             f"{system.source.label}: the {system.engine} engine cannot honour {'; '.join(found)}"

@@ -1,5 +1,6 @@
 """MuJoCo C, called back from JAX one step at a time. It has no derivatives."""
 
+import threading
 from typing import Any
 
 import jax
@@ -117,15 +118,16 @@ class _World:
 
 def step(system: System, state: State, act: Array, mocap: Array, push: Array | None) -> State:
     worlds: dict[bytes, _World] = {}
-    data = mujoco.MjData(system.source.model)
+    data, lock = mujoco.MjData(system.source.model), threading.Lock()
 
     def on_host(values: Parameters, state: State, *inputs: Any) -> Any:
         key = b"".join(x.tobytes() for x in jax.tree.leaves(values))
-        if key not in worlds:
-            if len(worlds) > 1024:
-                worlds.clear()
-            worlds[key] = _World(system, values)
-        return jax.tree.map(lambda x: np.array(x, state.q.dtype), worlds[key].step(data, state, *inputs))
+        with lock:
+            if key not in worlds:
+                if len(worlds) > 1024:
+                    worlds.clear()
+                worlds[key] = _World(system, values)
+            return jax.tree.map(lambda x: np.array(x, state.q.dtype), worlds[key].step(data, state, *inputs))
 
     @jax.custom_jvp
     def call(*arguments: Any) -> tuple[Array, Array, Array, Array, PairForces]:

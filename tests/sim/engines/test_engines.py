@@ -1,5 +1,7 @@
 """Brax and MJX behind our pipeline."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import mujoco
@@ -58,6 +60,21 @@ def test_what_an_engine_cannot_honour_is_refused():
         run(free.with_engine("mjx").with_contact("ball", "floor", restitution=0.5), 1)
     with pytest.raises(sim.InputError, match="did you mean 'mjx'"):
         free.with_engine("mj")
+
+
+@pytest.mark.parametrize("engine", ["brax", "mjx", "mujoco"])
+def test_a_jitted_function_may_close_over_the_system(engine):
+    system = puck().with_engine(engine)
+    shapes = jax.eval_shape(jax.jit(lambda speed: run(system, 5, qd={0: speed}).q), 1.0)
+    assert shapes.shape == (5, system.nq)
+
+
+def test_mujoco_serves_several_threads_at_once():
+    ball = scene(FLOOR, body("ball", "sphere", 0.1, (0, 0, 0.1))).with_engine("mujoco")
+    roll, speeds = jax.jit(lambda speed: run(ball, 200, qd={0: speed}).q), [1.0, -2.0, 3.0, -4.0]
+    alone = [np.asarray(roll(speed)) for speed in speeds]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(lambda x: np.asarray(roll(x)), speeds)), alone)
 
 
 def test_mujoco_takes_our_contact_parameters():
