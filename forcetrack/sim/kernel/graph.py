@@ -227,10 +227,10 @@ class Graph:
     def _home(self, node: Node) -> Block:
         """A test that no pass of a loop changes is made before the loop."""
         block = self.block
-        if node[1] == BOOL and block.kind == "loop" and block.parent:
-            if all(x < block.first or self.blocks[x >> 1] in (block.parent, self.root) for x in node[2:]):
-                return block.parent
-        return block
+        if node[1] != BOOL or block.kind != "loop" or block.parent is None:
+            return block
+        outside = (x < block.first or self.blocks[x >> 1] in (block.parent, self.root) for x in node[2:])
+        return block.parent if all(outside) else block
 
     def _select(self, kind: str, test: int, yes: int, no: int) -> int:
         if yes == no or test == self.one[BOOL]:

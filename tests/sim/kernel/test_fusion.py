@@ -10,6 +10,8 @@ from jax import lax
 
 from forcetrack.sim import kernel
 
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="loops are fused only on the CPU")
+
 STEPS = 37  # two blocks of rows, and part of a third
 
 
