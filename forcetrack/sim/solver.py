@@ -27,6 +27,7 @@ _RAMPS = ((16, 0.09, 0.001), (10, 3.0, 0.02), (24, 10.0, 0.01), (50, 30.0, 0.003
 ITERATIONS = sum(_PLAIN + ramp[0] for ramp in _RAMPS)  # Then a world is flagged as not converged.
 _RESTARTS = (*itertools.accumulate((_PLAIN + ramp[0] for ramp in _RAMPS[:-1]), initial=_PLAIN), ITERATIONS)
 _LEAP = 1e-3  # After a larger step, one more takes the rounding out of momentum that bodies exchange.
+_TANGENT_GIVE = 1e-4  # Less magnifies what nearly redundant points do; more loses a light body under a load.
 _WILD = 4.0  # A change with this many times the energy of the motion itself has run away.
 
 
@@ -104,9 +105,13 @@ def implicit(topology: Topology, problem: Problem, solution: Solution) -> Soluti
 
 @implicit.defjvp
 def _implicit_jvp(topology: Topology, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
-    """Newton's iteration for the tangent. A second round takes out what `give` left in the first."""
+    """Newton's iteration for the tangent, extrapolated to where it would be with no drift.
+
+    Redundant points can ask for tangents that no motion gives. The forces with which they then press against
+    each other grow alike in every round, and friction would pass them on. All other error dies out.
+    """
     problem, now = primals[0], implicit(topology, *primals)
-    give = jnp.asarray(_give(now.change.dtype), now.change.dtype)
+    give, rounds = jnp.asarray(_TANGENT_GIVE, now.change.dtype), 3 if now.change.dtype == jnp.float32 else 4
     slopes = iteration.linearize(topology, problem, now, give)[1]
     correct = partial(
         iteration.correct, topology, problem, slopes, iteration.factor(topology, problem, slopes)
@@ -116,7 +121,9 @@ def _implicit_jvp(topology: Topology, primals: Any, tangents: Any) -> tuple[Solu
         return iteration.linearize(topology, problem, now, give, True)[0]
 
     moved = jax.jvp(partial(modelled, now=now), (problem,), tangents[:1])[1]
-    first = correct(moved)
-    left = jax.jvp(partial(modelled, problem), (now,), (first,))[1]
-    second = correct(jax.tree.map(jnp.add, moved, left))
-    return now, second._replace(change=first.change + second.change)
+    last = correct(moved)
+    for _ in range(rounds - 1):
+        left = jax.jvp(partial(modelled, problem), (now,), (last,))[1]
+        before, new = last, correct(jax.tree.map(jnp.add, moved, left))
+        last = new._replace(change=before.change + new.change)
+    return now, jax.tree.map(lambda x, y: x - (rounds - 1) * (y - x), before, last)

@@ -1,4 +1,4 @@
-"""Scenes of many contact points, of which a rollout keeps only the loaded ones."""
+"""Scenes of many contact points, most of them idle or redundant."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ import pytest
 
 from forcetrack import sim
 from forcetrack.sim import packing
-from tests.scenes import FLOOR, G, body, run, scene
+from tests.scenes import FLOOR, G, body, motors, run, scene, with_gradient
 
 
 def boxes(count, spacing=1.0):
@@ -32,14 +32,13 @@ def test_the_list_grows_in_step_with_the_bodies():
 
 
 @pytest.mark.parametrize("room", [16, 5], ids=["all fit", "most do not"])
-def test_sliding_boxes_have_the_right_forces_and_gradients(monkeypatch, tmp_path, room):
+def test_sliding_boxes_have_the_right_forces_and_gradients(monkeypatch, room):
     """Too short a list costs the gradient a second search, and changes no result."""
     monkeypatch.setattr(packing, "places", lambda _: room)
-    monkeypatch.setenv("FORCETRACK_CACHE", str(tmp_path))
-    system, steps = boxes(3, spacing=room).with_contact("b2", "floor", friction=0.3), 50
+    system = boxes(3, spacing=room)  # A scene for each, as traces are cached by scene.
 
     def slid(friction):
-        record = run(system.with_contact("b2", "floor", friction=friction), steps, qd={12: 1.0})
+        record = run(system.with_contact("b2", "floor", friction=friction), 50, qd={12: 1.0})
         return record.velocities[-1, 12], record
 
     (speed, record), gradient = jax.jit(jax.value_and_grad(slid, has_aux=True))(0.3)
@@ -56,6 +55,32 @@ def test_steps_and_controllers_see_the_whole_state():
     after = sim.pipeline.step(system, record.memory)
     assert np.count_nonzero(np.reshape(after.warm_start, (-1, 3)).any(1)) == 6 * 4
     jax.tree.map(np.testing.assert_array_equal, after, record.state)
+
+
+def test_redundant_points_give_no_wild_gradients(float64):
+    """A ball knocks a box against another. The gradients must add up to the change of the result."""
+    things = [
+        body(f"b{i}", "box", [0.05] * 3, (0.13 * i, 0.01 * i, 0.052), euler=(0, 0, 5 * i)) for i in range(2)
+    ]
+    system = scene(FLOOR, *things, body("ball", "sphere", 0.04, (-0.12, 0.01, 0.06)), step=0.002)
+    system = system.with_contact("ball", "b0", restitution=0.6, friction=0.3)
+    for first, second, friction in (("b0", "floor", 0.3), ("b1", "floor", 0.4), ("b0", "b1", 0.4)):
+        system = system.with_contact(first, second, friction=friction)
+    places, slopes = with_gradient(
+        lambda x: run(system, 40, qd={12: x}).q[-1, ::7].sum(), np.linspace(2, 3, 256)
+    )
+    assert abs(slopes).max() < 1
+    assert slopes.mean() == pytest.approx(places[-1] - places[0], rel=0.05)
+
+
+def test_a_push_reaches_the_floor_through_a_light_box(precision):
+    light, heavy = (
+        body("light", "box", [0.05] * 3, (0, 0, 0.05), 0.01),
+        body("heavy", "box", [0.04] * 3, (0, 0, 0.14)),
+    )
+    system = scene(FLOOR, light, heavy, extra=motors(("heavy", [0, 0, -1, 0, 0, 0])))
+    slopes = jax.jacfwd(lambda push: run(system, 5, act=[push]).contact_force("light", "floor")[:, 2])(1.0)
+    np.testing.assert_allclose(slopes, 1, rtol=2e-3)
 
 
 def test_a_long_chain_lands_with_every_step_converged():
