@@ -194,8 +194,10 @@ def _trial(
     ]
     frictions = [cone @ impulse - drag for cone, drag in zip(cones, drags, strict=True)]
     # A point that could stick only by pulling should slide next, and not part.
-    friction = point.friction[0]
-    shear = spatial.norm(frictions[0]) - spatial.norm(drags[0]) - friction * positive(-load)
+    friction, lengths = point.friction[0], spatial.norm(frictions[0]) + spatial.norm(drags[0])
+    # The first length less the second, in a form that rounding cannot lift above zero for an idle point.
+    shear = divide(dot(cones[0] @ impulse, frictions[0] - drags[0]), lengths, lengths > 0)
+    shear -= friction * positive(-load)
     return stop_gradient((jnp.maximum(trial, (trial + friction * shear) / (1 + friction**2)), frictions))
 
 
@@ -223,7 +225,9 @@ def linearize(
     ):
         force, slip, (heading, size) = cone @ impulse, cone @ after, spatial.direction(trial)
         limit = stop_gradient(friction * trial_load)
-        sticks = (size < limit) | ((dot(heading, force) < -_REVERSAL * limit) & (limit > 0))
+        sticks = size < limit
+        if not solved:
+            sticks |= (dot(heading, force) < -_REVERSAL * limit) & (limit > 0)
         grip = inertia / (give + leak)
         steer = paces[1] * inertia * divide(limit, size - limit + give * limit, ~sticks & (limit > 0))
         heading = cone @ heading
@@ -235,7 +239,9 @@ def linearize(
         model = Model(*(x + jnp.where(sticks, a, b) for x, a, b in zip(model, stuck, sliding, strict=True)))
     acts = active & (trial_load > 0)
     model = Model(*(jnp.where(acts, x, 0.0) for x in model))
-    return model._replace(impulse=spatial.with_value(impulse, model.impulse)) if solved else model, acts
+    return Model(
+        spatial.with_value(impulse, model.impulse), stop_gradient(model.slope)
+    ) if solved else model, acts
 
 
 def _within_cones(point: Point, load: Array, frictions: list[Array]) -> Array:

@@ -79,7 +79,7 @@ def linearize(
         model, acts = contact.linearize(
             point, active, impulse, apply(jacobians, twists).sum(0), *shared, solved
         )
-        return [model.impulse, None if solved else model.slope, acts, *(model.impulse @ jacobians)]
+        return [*model, acts, *(model.impulse @ jacobians)]
 
     if problem.points is not None:
         items = problem.points, points, kernel.pick(twists, topology.point_bodies)

@@ -112,7 +112,7 @@ def _implicit_jvp(topology: Topology, primals: Any, tangents: Any) -> tuple[Solu
     """
     problem, now = primals[0], implicit(topology, *primals)
     give, rounds = jnp.asarray(_TANGENT_GIVE, now.change.dtype), 3 if now.change.dtype == jnp.float32 else 4
-    slopes = iteration.linearize(topology, problem, now, give)[1]
+    slopes = iteration.linearize(topology, problem, now, give, True)[1]
     correct = partial(
         iteration.correct, topology, problem, slopes, iteration.factor(topology, problem, slopes)
     )

@@ -101,6 +101,13 @@ def test_declaration_order_and_a_horizontal_shift_change_nothing(float64):
     np.testing.assert_allclose(ends(things(order=-1), worlds), plain, atol=1e-4)
 
 
+def test_a_pair_that_is_apart_has_no_force_at_all(precision):
+    """Not even one of rounding, which would count as a load."""
+    loads = jax.vmap(lambda world: throw(things(), world)[1].pairs.load)(draw(3, True))
+    assert loads.any()
+    assert loads[loads != 0].min() > 1e-15
+
+
 def test_gradients_are_finite_and_match_finite_differences(float64):
     def loss(world):
         record = throw(things(), world, 100)[1]
