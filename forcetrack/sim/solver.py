@@ -27,7 +27,9 @@ _RAMPS = ((16, 0.09, 0.001), (10, 3.0, 0.02), (24, 10.0, 0.01), (50, 30.0, 0.003
 ITERATIONS = sum(_PLAIN + ramp[0] for ramp in _RAMPS)  # Then a world is flagged as not converged.
 _RESTARTS = (*itertools.accumulate((_PLAIN + ramp[0] for ramp in _RAMPS[:-1]), initial=_PLAIN), ITERATIONS)
 _LEAP = 1e-3  # After a larger step, one more takes the rounding out of momentum that bodies exchange.
-_TANGENT_GIVE = 1e-4  # Less magnifies what nearly redundant points do; more loses a light body under a load.
+_TANGENT_GIVE = (
+    1e-4  # At least. Less magnifies nearly redundant points; more loses a light body under a load.
+)
 _WILD = 4.0  # A change with this many times the energy of the motion itself has run away.
 
 
@@ -111,7 +113,7 @@ def _implicit_jvp(topology: Topology, primals: Any, tangents: Any) -> tuple[Solu
     each other grow alike in every round, and friction would pass them on. All other error dies out.
     """
     problem, now = primals[0], implicit(topology, *primals)
-    give, rounds = jnp.asarray(_TANGENT_GIVE, now.change.dtype), 3 if now.change.dtype == jnp.float32 else 4
+    give = jnp.asarray(max(_give(now.change.dtype), _TANGENT_GIVE), now.change.dtype)
     slopes = iteration.linearize(topology, problem, now, give, True)[1]
     correct = partial(
         iteration.correct, topology, problem, slopes, iteration.factor(topology, problem, slopes)
@@ -120,10 +122,16 @@ def _implicit_jvp(topology: Topology, primals: Any, tangents: Any) -> tuple[Solu
     def modelled(problem: Problem, now: Solution) -> Solution:
         return iteration.linearize(topology, problem, now, give, True)[0]
 
-    moved = jax.jvp(partial(modelled, now=now), (problem,), tangents[:1])[1]
-    last = correct(moved)
-    for _ in range(rounds - 1):
+    def iterate(last: Solution, *sources: Solution) -> Solution:
         left = jax.jvp(partial(modelled, problem), (now,), (last,))[1]
-        before, new = last, correct(jax.tree.map(jnp.add, moved, left))
-        last = new._replace(change=before.change + new.change)
-    return now, jax.tree.map(lambda x, y: x - (rounds - 1) * (y - x), before, last)
+        new = correct(jax.tree.map(lambda *x: sum(x[1:], x[0]), left, *sources))
+        return new._replace(change=last.change + new.change)
+
+    moved = jax.jvp(partial(modelled, now=now), (problem,), tangents[:1])[1]
+    first = correct(moved)
+    second = iterate(first, moved)
+    # Later rounds work on increments, which add no rounding of their own.
+    third = iterate(jax.tree.map(jnp.subtract, second, first))
+    return now, jax.tree.map(
+        lambda total, step, drift: total + step - 3 * drift, second, third, iterate(third)
+    )
