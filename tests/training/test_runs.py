@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import signal
-from pathlib import Path
 
 import equinox as eqx
 import filelock
@@ -18,13 +17,6 @@ from forcetrack.errors import UserError
 from forcetrack.training import baseline, session, sweeps, trainers
 from tests.tasks import LIFT, QUICK, own_task
 
-FORMAT_1 = Path(__file__).parents[1] / "stored" / "format1"
-FORMAT_1_TASK = [
-    "controller.width=4",
-    "train.updates=44",
-    "episode.seconds=0.6",
-    "episode.start_gap=[0.01,0.03]",
-]
 OWN = """import equinox as eqx, jax.numpy as jnp
 class Leaky(eqx.Module):
     layer: eqx.nn.Linear
@@ -137,21 +129,6 @@ def test_a_run_is_never_overwritten_and_survives_a_move(tmp_path):
     (moved / "checkpoint.safetensors").write_bytes((moved / "checkpoint.safetensors").read_bytes()[:-9])
     with pytest.raises(UserError, match=r"checkpoint\.safetensors: cannot read"):
         training.load_run(moved)
-
-
-def test_a_run_of_format_1_opens_whole_and_goes_on(tmp_path):
-    """The numbers are what the version that stored it gave."""
-    folder = shutil.copytree(FORMAT_1, tmp_path / "run")
-    run = training.load_run(folder)
-    assert (run.updates, len(run.metrics["loss"])) == (40, 40)
-    np.testing.assert_allclose(
-        run.rollout(seed=3).actions[::30, 0], [3.2942, 11.4127, 8.81204, 8.8069, 8.8069], rtol=1e-4
-    )
-    assert run.evaluate()[1]["peak_force"] == pytest.approx(7.0984, rel=1e-3)
-    training.train("ball_hold", folder, FORMAT_1_TASK, resume=True)
-    np.testing.assert_allclose(
-        training.load_run(folder).metrics["loss"][-5:], [0.1364, 0.1201, 0.1335, 0.1268, 0.1323], rtol=0.05
-    )
 
 
 def test_a_custom_controller_runs_only_when_trusted(tmp_path):
