@@ -74,7 +74,8 @@ def from_python() -> dict[str, str]:
 
     from benchmarks import method
     from forcetrack import sim, training
-    from forcetrack.training import runs, trainers
+    from forcetrack.training import trainers
+    from forcetrack.training.runs.run import untrained
 
     found = {}
     for scene in ("ball", "humanoid"):
@@ -88,7 +89,7 @@ def from_python() -> dict[str, str]:
 
         found[f"`step` in a Python loop, {scene}"] = f"{method.best(loop) / 500 * 1e6:.0f} µs"
     for worlds in (16, 256):
-        run = runs.untrained(training.load_config("ball_hold", [f"train.worlds={worlds}"]))
+        run = untrained(training.load_config("ball_hold", [f"train.worlds={worlds}"]))
         rest = trainers.plan_of(run.config.train), trainers.numbers_of(run.config, 0)
         update = functools.partial(
             trainers.update, run.task, trainers.begin(run.task, run.controller, *rest), *rest

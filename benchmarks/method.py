@@ -17,7 +17,7 @@ import mujoco.rollout
 import numpy as np
 
 from forcetrack import sim
-from forcetrack.training.config import shipped
+from forcetrack.training.config.loader import shipped
 from tests import robots
 from tests.scenes import FLOOR, body, xml
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from forcetrack import training
-from forcetrack.training import evaluation
-from forcetrack.training.config import shipped
+from forcetrack.training.config.loader import shipped
+from forcetrack.training.runs import evaluation
 
 EPISODES = 64
 G, DROP, STROKE = 9.81, 0.5, 0.25

@@ -5,8 +5,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from forcetrack.training import schema
-from forcetrack.training.schema import base, experiment, physics, signals, task
+from forcetrack.training.config import schema
+from forcetrack.training.config.schema import base, experiment, physics, signals, task
 
 SECTIONS: list[
     tuple[str, Any, Any]

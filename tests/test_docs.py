@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 
 from docs import reference
 from forcetrack import cli
-from forcetrack.training import baseline, config, documents
+from forcetrack.training.config import loader, yaml_source
+from forcetrack.training.policies import tuning
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -20,13 +21,13 @@ ELSEWHERE = "--live", "gradcheck"  # Other tests run these, which never end or c
 
 def test_the_examples(tmp_path, monkeypatch):
     """With each training and tuning cut short."""
-    read, names, commands = documents.read, {}, 0
+    read, names, commands = yaml_source.read, {}, 0
 
     def shortened(path, overrides=()):
-        return read(path, [*overrides, *["train.updates=3"] * (path in config.shipped().values())])
+        return read(path, [*overrides, *["train.updates=3"] * (path in loader.shipped().values())])
 
-    monkeypatch.setattr(documents, "read", shortened)
-    monkeypatch.setattr(baseline, "GENERATIONS", 4)
+    monkeypatch.setattr(yaml_source, "read", shortened)
+    monkeypatch.setattr(tuning, "GENERATIONS", 4)
     monkeypatch.chdir(tmp_path)
     for page in PAGES:
         for language, text in re.findall(
@@ -48,7 +49,7 @@ def test_the_examples(tmp_path, monkeypatch):
                     assert result.exit_code == 0, f"{page}: {line}: {result.output}"
                     commands += 1
     assert commands > 20
-    assert abs(documents.read(Path("mine/fitted/values.yaml"))[0]["bodies"]["ball"]["mass"] - 1) < 0.02
+    assert abs(yaml_source.read(Path("mine/fitted/values.yaml"))[0]["bodies"]["ball"]["mass"] - 1) < 0.02
 
 
 def test_the_reference_is_that_of_the_schema():

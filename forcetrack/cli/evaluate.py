@@ -18,7 +18,7 @@ def evaluate(
 ) -> None:
     """Judge a run on fresh episodes, beside the best classical controller."""
     run = shared.load_run(folder, checkpoint, trust)
-    from forcetrack.training import evaluation
+    from forcetrack.training.runs import evaluation
 
     report = evaluation.evaluate(run, episodes, seed, engine)
     if engine:

@@ -18,7 +18,7 @@ def gradcheck(
 ) -> None:
     """Check gradients against finite differences and a halved time step. Fails if they differ."""
     system = load_system(scene, overrides)
-    from forcetrack.sim.gradcheck import check
+    from forcetrack.sim.analysis.gradcheck import check
 
     report = check(system, seconds, seed)
     header = ["inputs", "autodiff", "finite difference", "halved step", "verdict"]

@@ -22,11 +22,11 @@ def identify(
     json: Json = False,
 ) -> None:
     """Fit physical values to recorded poses and forces."""
-    from forcetrack.training import config as configs
-    from forcetrack.training import folders
+    from forcetrack.training.config import loader as configs
+    from forcetrack.training.runs import directory
 
     loaded = configs.load_experiment(config, overrides or ())
-    folders.require_free(out, False)
+    directory.require_free(out, False)
     shared.start_jax()
     from forcetrack import training, viz
 

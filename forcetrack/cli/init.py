@@ -18,7 +18,7 @@ def init(
     """Write a commented task to start from, with a JSON schema for your editor."""
     if like and scene:
         raise typer.BadParameter("give either --like or --scene")
-    from forcetrack.training import templates
+    from forcetrack.training.config import templates
 
     task = templates.write(folder, like, scene)
     typer.echo(f"Wrote {task}. Next: forcetrack train {task} --out runs/first")

@@ -12,9 +12,10 @@ def inspect(scene: Scene, overrides: Overrides = None) -> None:
     """List a scene's bodies, joints, actuators and contacts, and what a task's controller will see."""
     system = load_system(scene, overrides)
     from forcetrack import training
-    from forcetrack.sim import summary
+    from forcetrack.sim.model import summary
 
-    shown = summary.tables(system)
+    parts = system.source, system.topology, system.parameters
+    shown = summary.tables(*parts)
     if Path(scene).suffix.lower() not in SCENE_ENDINGS and system.nu:
         task = training.load_task(scene, overrides or ())
         scales = [x.tolist() for x in task.scales[:4]]
@@ -37,5 +38,5 @@ def inspect(scene: Scene, overrides: Overrides = None) -> None:
                 [[name, x.kind, float(x.weight), float(x.scale.min())] for name, x in task.terms.items()],
             ),
         ]
-    typer.echo(summary.headline(system) + "\n")
+    typer.echo(summary.headline(*parts) + "\n")
     print_tables(shown)

@@ -43,7 +43,7 @@ def start_jax() -> None:
     """Keep XLA's compiled programs beside the kernels, so that a second run starts sooner."""
     import jax
 
-    from forcetrack.sim.kernel import cache
+    from forcetrack.sim.kernel.runtime import cache
 
     folder = cache.private("xla")
     if folder and not jax.config.values["jax_compilation_cache_dir"]:
@@ -65,19 +65,19 @@ def load_system(name: str, overrides: Sequence[str] | None) -> "System":
         from forcetrack import sim
 
         return sim.load(name)
-    from forcetrack.training.config import load_config
+    from forcetrack.training.config.loader import load_config
 
     loaded = load_config(name, overrides or ())
     start_jax()
-    from forcetrack.training.physics import build_system
+    from forcetrack.training.tasks.overrides import build_system
 
     return build_system(loaded)
 
 
 def load_run(folder: Path, checkpoint: str | None, trust: bool) -> "Run":
-    from forcetrack.training import folders
+    from forcetrack.training.runs import directory
 
-    folders.stored_config(folder)
+    directory.stored_config(folder)
     start_jax()
     from forcetrack import training
 
@@ -88,10 +88,11 @@ def load_subject(
     name: str, overrides: Sequence[str] | None, checkpoint: str | None, trust: bool
 ) -> "Run | Record":
     """A run folder, a saved record, or a task with an untrained controller."""
-    from forcetrack.training import config, folders
+    from forcetrack.training.config import loader
+    from forcetrack.training.runs import directory
 
     path = Path(name)
-    if path.is_dir() and ((path / folders.CONFIG).exists() or name not in config.shipped()):
+    if path.is_dir() and ((path / directory.CONFIG).exists() or name not in loader.shipped()):
         _no_overrides(name, overrides)
         return load_run(path, checkpoint, trust)
     if checkpoint:
@@ -104,13 +105,13 @@ def load_subject(
         return sim.load_record(path)
     if path.suffix.lower() in SCENE_ENDINGS:
         raise UserError(f"{name} is a scene; make a task of it with forcetrack init FOLDER --scene {name}")
-    loaded = config.load_config(name, overrides or ())
+    loaded = loader.load_config(name, overrides or ())
     if loaded.config.controller.module and not trust:
         raise UserError(f"{name}: its controller is Python code; read it, then allow it with --trust")
     start_jax()
-    from forcetrack.training import runs
+    from forcetrack.training.runs import run
 
-    return runs.untrained(loaded)
+    return run.untrained(loaded)
 
 
 def print_tables(shown: Iterable[tables.Table]) -> None:

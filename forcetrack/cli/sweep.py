@@ -17,7 +17,7 @@ def sweep(
     episodes: Episodes = 64,
 ) -> None:
     """Train and judge every combination of some values. Run it again to go on after a stop."""
-    from forcetrack.training import sweeps
+    from forcetrack.training.runs import sweeps
 
     planned = sweeps.plan(config, values, out, episodes)
     shared.start_jax()

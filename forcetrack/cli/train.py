@@ -31,14 +31,14 @@ def train(
     ] = None,
 ) -> None:
     """Train a controller on a task, and plot the result."""
-    from forcetrack.training import folders
-    from forcetrack.training.config import load_config
+    from forcetrack.training.config.loader import load_config
+    from forcetrack.training.runs import directory
 
     loaded = load_config(config, overrides or ())
     if coordinator is None and (processes, process) != (None, None):
         raise typer.BadParameter("--processes and --process need --coordinator")
     if coordinator is None:
-        folders.require_free(out, resume)
+        directory.require_free(out, resume)
     start_jax()
     import jax
 
@@ -54,7 +54,7 @@ def train(
         return
     records, errors = run.evaluate()
     files.write_atomically(out / "force.png", viz.plot_run(run, records).encoded("png"))
-    for name, where in (("flagged", folders.METRICS), ("dropped", f"the first in {folders.FAILURE}")):
+    for name, where in (("flagged", directory.METRICS), ("dropped", f"the first in {directory.FAILURE}")):
         if count := run.metrics[f"{name}_worlds"].sum():
             warn([f"{count:.0f} training episodes were {name}; see {where}"])
     warn(records.problems())

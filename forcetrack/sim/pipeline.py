@@ -10,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from forcetrack.sim import advance, engines, equations, kernel, kinematics, packing, snapshot
-from forcetrack.sim.advance import Gains
-from forcetrack.sim.equations import Given
+from forcetrack.sim import engines, kernel
+from forcetrack.sim.dynamics import kinematics
 from forcetrack.sim.errors import InputError, as_argument, as_array
-from forcetrack.sim.loading import as_system
-from forcetrack.sim.state import Health, Motion, PairForces, State, Transform
-from forcetrack.sim.system import System
-from forcetrack.sim.topology import Topology
+from forcetrack.sim.loading.scenes import as_system
+from forcetrack.sim.model.state import Health, Motion, PairForces, State, Transform
+from forcetrack.sim.model.system import System
+from forcetrack.sim.model.topology import Topology
+from forcetrack.sim.stepping import assemble, geometry, substep, warm_start
+from forcetrack.sim.stepping.assemble import Given
+from forcetrack.sim.stepping.substep import Gains
 
 
 def init(system: Any, q: Any = None, qd: Any = None) -> State:
@@ -65,7 +67,7 @@ def _checked(system: Any, state: State, act: Any, mocap: Any, push: Any) -> tupl
 def blank_state(topology: Topology, dtype: Any) -> State:
     """A state of the right shapes, in NumPy."""
     bodies, pairs = len(topology.tree.subtree) - 1, len(topology.pairs.geoms)
-    unknowns = equations.unknowns(topology, dtype)
+    unknowns = assemble.unknowns(topology, dtype)
 
     def zeros(*shape: int) -> Any:
         return np.zeros(shape, dtype)
@@ -102,7 +104,7 @@ def _key(topology: Topology, name: str, arguments: Any) -> str:
 def _describer(topology: Topology, key: str, native: bool, dtype: Any) -> Any:
     blank = blank_state(topology, dtype)
     results = blank.q, blank.x, blank.xd, blank.gap
-    return kernel.compiled(functools.partial(snapshot.describe, topology), native, key, results)
+    return kernel.compiled(functools.partial(geometry.describe, topology), native, key, results)
 
 
 def _describe(system: System, state: State, mocap_velocity: Array) -> tuple[Array, State]:
@@ -134,16 +136,18 @@ def _loop(topology: Topology, key: str, structure: Any, shapes: tuple[Any, ...])
     given = structure.unflatten(shapes)
     blank = blank_state(topology, given.q.dtype)
     gains = Gains(*(getattr(blank, name) for name in Gains._fields[:-1]), blank.health.repeat(len(Health)))
-    found = equations.unknowns(topology, given.q.dtype)
-    pack, unpack = (functools.partial(x, topology) for x in (packing.pack_solution, packing.unpack_solution))
-    one = functools.partial(advance.advance, topology)
-    return kernel.Loop(advance.start, one, (given, gains, found), key, pack, unpack)
+    found = assemble.unknowns(topology, given.q.dtype)
+    pack, unpack = (
+        functools.partial(x, topology) for x in (warm_start.pack_solution, warm_start.unpack_solution)
+    )
+    one = functools.partial(substep.advance, topology)
+    return kernel.Loop(substep.start, one, (given, gains, found), key, pack, unpack)
 
 
 @functools.lru_cache(maxsize=128)
 def _repacker(function: Any, topology: Topology, key: str, native: bool) -> Any:
     bound = functools.partial(function, topology)
-    return kernel.compiled(bound, native, key) if packing.is_used(topology) else bound
+    return kernel.compiled(bound, native, key) if warm_start.is_used(topology) else bound
 
 
 def _repack(function: Any, system: System, state: State) -> State:
@@ -154,11 +158,11 @@ def _repack(function: Any, system: System, state: State) -> State:
 
 def packed(system: System, state: State) -> State:
     """With its warm start in the form that steps hand on."""
-    return _repack(packing.pack_warm_start, system, state)
+    return _repack(warm_start.pack_warm_start, system, state)
 
 
 def unpacked(system: System, state: State) -> State:
-    return _repack(packing.unpack_warm_start, system, state)
+    return _repack(warm_start.unpack_warm_start, system, state)
 
 
 def require_fit(system: System, state: State) -> None:
@@ -212,5 +216,5 @@ def _move(system: System, state: State, act: Array, mocap: Array | None, push: A
     warm_start, remainder = jax.lax.stop_gradient((last.warm_start, last.remainder))
     state = state.replace(q=last.q, qd=last.qd, warm_start=warm_start, remainder=remainder, mocap=goal)
     return state.replace(
-        **dict(zip(Gains._fields[:-1], gains, strict=False)), health=advance.health(gains.failures)
+        **dict(zip(Gains._fields[:-1], gains, strict=False)), health=substep.health(gains.failures)
     )

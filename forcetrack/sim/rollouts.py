@@ -12,13 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from forcetrack.sim import engines, kernel, packing, pipeline, spatial
+from forcetrack.sim import engines, kernel, pipeline, spatial
 from forcetrack.sim.errors import InputError, as_array
-from forcetrack.sim.kernel.indexing import row_at
-from forcetrack.sim.loading import as_system
-from forcetrack.sim.record import Record
-from forcetrack.sim.state import State
-from forcetrack.sim.system import System
+from forcetrack.sim.kernel.tracing.indexing import row_at
+from forcetrack.sim.loading.scenes import as_system
+from forcetrack.sim.model.state import State
+from forcetrack.sim.model.system import System
+from forcetrack.sim.records.record import Record
+from forcetrack.sim.stepping import warm_start
 
 _MOST_STEPS = 4096  # [time steps] Past this, a gradient recomputes the steps and stores few,
 _MOST_POINTS = 2**18  # as it does if one world's steps would store the impulses of more points than this.
@@ -68,7 +69,7 @@ def rollout(
 
 def most_stored(system: System) -> int:
     """[time steps] The longest rollout whose gradient stores every step."""
-    return min(_MOST_STEPS, _MOST_POINTS // max(packing.places(system.topology), 1))
+    return min(_MOST_STEPS, _MOST_POINTS // max(warm_start.places(system.topology), 1))
 
 
 def _actions(system: System, control: Any) -> Array:

@@ -70,6 +70,11 @@ def first_best(scores: Array) -> Array:
     return (order == best.min(-1, keepdims=True)).astype(scores.dtype)
 
 
+def rounding(scale: Array) -> Array:
+    """How far rounding may have moved a gap that was computed from numbers of this size."""
+    return jax.lax.stop_gradient(3 * jnp.finfo(scale.dtype).eps * scale + 1e-11)
+
+
 def with_value(value: Array, source: Array) -> Array:
     """The value of one array with the derivative of another."""
     return jax.lax.stop_gradient(value) + (source - jax.lax.stop_gradient(source))

@@ -7,30 +7,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from forcetrack.training.building import load_task
-    from forcetrack.training.config import load_config
-    from forcetrack.training.evaluation import evaluate
+    from forcetrack.training.config.loader import load_config
     from forcetrack.training.exporting import export
     from forcetrack.training.identification import identify
-    from forcetrack.training.runs import Run, load_run
-    from forcetrack.training.session import train
-    from forcetrack.training.task import Task
+    from forcetrack.training.runs.evaluation import evaluate
+    from forcetrack.training.runs.run import Run, load_run
+    from forcetrack.training.runs.train_loop import train
+    from forcetrack.training.tasks.build import load_task
+    from forcetrack.training.tasks.task import Task
 
 __all__ = ["Run", "Task", "evaluate", "export", "identify", "load_config", "load_run", "load_task", "train"]
-_HOMES = [
-    "runs",
-    "task",
-    "evaluation",
-    "exporting",
-    "identification",
-    "config",
-    "runs",
-    "building",
-    "session",
-]
+_HOMES = {
+    "Run": "runs.run",
+    "Task": "tasks.task",
+    "evaluate": "runs.evaluation",
+    "export": "exporting",
+    "identify": "identification",
+    "load_config": "config.loader",
+    "load_run": "runs.run",
+    "load_task": "tasks.build",
+    "train": "runs.train_loop",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[__all__.index(name)]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

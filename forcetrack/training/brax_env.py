@@ -8,7 +8,7 @@ from brax import envs
 from jax import Array
 
 from forcetrack import sim
-from forcetrack.training.task import Memory, Task, World, measure
+from forcetrack.training.tasks.task import Memory, Task, World, measure
 
 
 class _Held(NamedTuple):

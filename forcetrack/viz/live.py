@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from forcetrack.training import checkpoints, folders
-from forcetrack.training.runs import Run
+from forcetrack.training.runs import checkpoints, directory
+from forcetrack.training.runs.run import Run
 from forcetrack.viz import pages, plots, scenery
 from forcetrack.viz.stage import stage
 from forcetrack.viz.traces import gather
@@ -21,8 +21,8 @@ _LOOK = 2.0  # [s] between looks at the checkpoint
 def follow(run: Run, port: int, seed: int, announce: Callable[[str], None], stop: threading.Event) -> None:
     """Until `stop` is set. `announce` is told the address, and each checkpoint that is shown."""
     if run.folder is None:
-        raise folders.RunError("only a run folder can be followed")
-    last = run.folder / folders.CHECKPOINTS["last"]
+        raise directory.RunError("only a run folder can be followed")
+    last = run.folder / directory.CHECKPOINTS["last"]
     with scenery.serving(port) as server:
         announce(f"Following {run.folder} at http://127.0.0.1:{server.get_port()}")
         note, picture = server.gui.add_markdown(""), server.gui.add_image(np.zeros((1, 1, 3), np.uint8))

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import figure
 
 from forcetrack import sim
-from forcetrack.training.runs import Run
+from forcetrack.training.runs.run import Run
 from forcetrack.viz import panels
 from forcetrack.viz.traces import Trace, gather
 

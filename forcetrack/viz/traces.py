@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from forcetrack import sim
-from forcetrack.sim import gauges
-from forcetrack.sim.gauges import Gauge
-from forcetrack.training.runs import Run
+from forcetrack.sim.model import force_channels
+from forcetrack.sim.model.force_channels import Gauge
+from forcetrack.training.runs.run import Run
 
 MOST_WORLDS = 64
 _MOST_PAIRS = 4  # that are plotted of a record with no targets
@@ -24,7 +24,7 @@ _BUCKETS = 1000
 class Series(NamedTuple):
     force: np.ndarray  # (step, gauge) [N]
     peak: np.ndarray  # (step, gauge) [N] in one time step
-    tracking: gauges.Tracking
+    tracking: force_channels.Tracking
     energy: np.ndarray  # (step, 2) [J] kinetic and gravitational
 
 
@@ -35,7 +35,7 @@ def _series(record: sim.Record, shown: tuple[Gauge, ...]) -> Any:
         return Series(energy[:, :0], energy[:, :0], None, energy)  # ty: ignore
     force, peak = record.read(shown), record.read_peaks(shown)
     targets = jnp.zeros_like(force) if record.targets is None else record.targets
-    return Series(force, peak, gauges.track(shown, force, targets, record.duration), energy)  # ty: ignore
+    return Series(force, peak, force_channels.track(shown, force, targets, record.duration), energy)  # ty: ignore
 
 
 @dataclass(frozen=True)

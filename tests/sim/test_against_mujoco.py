@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from forcetrack import sim
-from forcetrack.sim import actuation, dynamics, kinematics, matrices
+from forcetrack.sim.dynamics import actuation, kinematics, smooth
+from forcetrack.sim.solver import dense_lu
 from tests import robots
 from tests.scenes import FLOOR, body, words, xml
 
@@ -71,12 +72,12 @@ def assert_same_dynamics(system):
     @jax.jit
     def ours(q, qd, inputs):
         poses = kinematics.forward(topology, topology.placements, q, system.init_mocap)
-        inertias = dynamics.inertias(parameters, poses)
+        inertias = smooth.inertias(parameters, poses)
         drive = actuation.drive(topology, parameters, poses, q, qd, inputs)
         return (
-            matrices.of_bodies(topology, poses.axes, inertias.blocks())
+            dense_lu.of_bodies(topology, poses.axes, inertias.blocks())
             + jax.numpy.diag(parameters.dof_armature),
-            dynamics.bias_forces(topology, parameters, poses, inertias, qd),
+            smooth.bias_forces(topology, parameters, poses, inertias, qd),
             drive.force.clip(*parameters.actuator_force_range.T) @ drive.moment,
         )
 

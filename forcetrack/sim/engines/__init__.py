@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from forcetrack.sim.errors import SceneError
-from forcetrack.sim.state import Health, State
-from forcetrack.sim.system import System
+from forcetrack.sim.model.state import Health, State
+from forcetrack.sim.model.system import System
 
 FOREIGN = ("brax", "mjx", "mujoco")
 

@@ -14,10 +14,10 @@ from jax import Array
 
 from forcetrack.sim.engines import shared
 from forcetrack.sim.errors import SceneError
-from forcetrack.sim.mjcf import actuators
-from forcetrack.sim.state import State
-from forcetrack.sim.system import System
-from forcetrack.sim.topology import Joint
+from forcetrack.sim.loading.mjcf import actuators
+from forcetrack.sim.model.state import State
+from forcetrack.sim.model.system import System
+from forcetrack.sim.model.topology import Joint
 
 
 def objections(system: System) -> dict[str, Any]:

@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 
 from forcetrack.sim.errors import SceneError
-from forcetrack.sim.mjcf import writing
-from forcetrack.sim.mjcf.library import mujoco, rotation
-from forcetrack.sim.parameters import Parameters
-from forcetrack.sim.state import PairForces, State
-from forcetrack.sim.system import System
+from forcetrack.sim.loading.mjcf import writing
+from forcetrack.sim.loading.mjcf.library import mujoco, rotation
+from forcetrack.sim.model.parameters import Parameters
+from forcetrack.sim.model.state import PairForces, State
+from forcetrack.sim.model.system import System
 
 MAPPING = (
     "MuJoCo ran with elliptic cones, impratio 1000, implicitfast, and each pair's own friction. A stiffness k and "

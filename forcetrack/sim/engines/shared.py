@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from forcetrack.sim.mjcf import actuators, pairs
-from forcetrack.sim.mjcf.library import rotation
+from forcetrack.sim.loading.mjcf import actuators, pairs
+from forcetrack.sim.loading.mjcf.library import rotation
+from forcetrack.sim.model.state import PairForces
+from forcetrack.sim.model.system import System
 from forcetrack.sim.spatial import dot
-from forcetrack.sim.state import PairForces
-from forcetrack.sim.system import System
 
 
 def principal_inertia(system: System) -> Array:

@@ -12,7 +12,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from forcetrack import files
-from forcetrack.training.runs import Run
+from forcetrack.training.runs.run import Run
 
 
 class Deployed:

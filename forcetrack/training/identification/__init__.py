@@ -8,16 +8,17 @@ import jax
 import numpy as np
 from scipy.stats import qmc
 
-from forcetrack.training import draws, limits, physics
-from forcetrack.training.config import Loaded, load_experiment, written
-from forcetrack.training.draws import Draw
+from forcetrack.training.config.loader import Loaded, load_experiment, written
+from forcetrack.training.config.schema import Physics, Spread
+from forcetrack.training.config.schema.base import find
 from forcetrack.training.identification import model as models
 from forcetrack.training.identification import starts, uncertainty
 from forcetrack.training.identification import trials as recorded
 from forcetrack.training.identification.fitting import Normal, Point, Problem
 from forcetrack.training.identification.results import Fit, Shown
-from forcetrack.training.schema import Physics, Spread
-from forcetrack.training.schema.base import find
+from forcetrack.training.tasks import memory_budget, randomization
+from forcetrack.training.tasks.overrides import apply, build_system, load_scene, values_of
+from forcetrack.training.tasks.randomization import Draw
 
 __all__ = ["Fit", "identify"]
 
@@ -34,15 +35,15 @@ def identify(
 ) -> Fit:
     """`config` is a file or a dict. `trials` may hold each trial's arrays by column name, in place of files."""
     loaded = config if isinstance(config, Loaded) else load_experiment(config, overrides)
-    settings, scene = loaded.config, physics.load_scene(loaded)
-    system = physics.build_system(loaded, scene)
+    settings, scene = loaded.config, load_scene(loaded)
+    system = build_system(loaded, scene)
     data, names = recorded.load(loaded, system, trials)
-    model = models.Model(scene, physics.values_of(settings), draws.as_tree(settings.measured))
+    model = models.Model(scene, values_of(settings), randomization.as_tree(settings.measured))
     unknowns = _unknowns(loaded, model)
     guess = np.array([_first_share(spread) for spread in unknowns.values()])
     size = 40 * data.actions.shape[1] * (system.nq + system.nv) * (len(guess) + 2 * system.nv)
     with loaded.origin.at("trials"):
-        limits.require_room(size, "cut the trials into shorter ones")
+        memory_budget.require_room(size, "cut the trials into shorter ones")
     first = starts.estimate(
         system, settings.measured, _as_simulated(model.at(guess), data), settings.search.refine
     )
@@ -173,7 +174,7 @@ def _result(
         problem.errors(point._replace(changes=0 * point.changes)),
         problem.each(models.predictions, point),
     )
-    system = physics.apply(model.scene, model.values)
+    system = apply(model.scene, model.values)
     units = {
         name: ", ".join(dict.fromkeys(recorded.layout(system, loaded.config.measured[name])))
         for name in problem.names

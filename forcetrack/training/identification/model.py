@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 
 from forcetrack import sim
-from forcetrack.sim import kinematics, spatial
-from forcetrack.training import draws, physics
+from forcetrack.sim import spatial
+from forcetrack.sim.dynamics import kinematics
 from forcetrack.training.identification.starts import Starts
 from forcetrack.training.identification.trials import Trials
+from forcetrack.training.tasks import overrides, randomization
 
 
 class Model(NamedTuple):
@@ -23,7 +24,7 @@ class Model(NamedTuple):
     measured: dict[str, Any]
 
     def at(self, shares: Any) -> "Model":
-        return Model(self.scene, *draws.at((self.values, self.measured), shares))
+        return Model(self.scene, *randomization.at((self.values, self.measured), shares))
 
 
 def _simulated(
@@ -79,7 +80,7 @@ def _mean_until(force: Array, place: Array, width: Array) -> Array:
 def predict(model: Model, start: Starts, trial: Trials, shares: Array, change: Array) -> dict[str, Array]:
     """Of one trial, whose start is moved by `change` along its free directions."""
     model = model.at(shares)
-    system, (move, speed) = physics.apply(model.scene, model.values), jnp.split(change @ start.free, 2)
+    system, (move, speed) = overrides.apply(model.scene, model.values), jnp.split(change @ start.free, 2)
     first = sim.pipeline.init(
         system, kinematics.integrate(system.topology.joints, start.q, move), start.qd + speed
     )

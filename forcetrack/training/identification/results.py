@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forcetrack import files, sim, tables
-from forcetrack.training import documents
+from forcetrack.training.config import yaml_source
 
 
 class Shown(NamedTuple):
@@ -43,7 +43,7 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a file for the `values` key of a task."""
-        files.write_atomically(Path(path), documents.dump(self.sections).encode())
+        files.write_atomically(Path(path), yaml_source.dump(self.sections).encode())
 
     def tables(self) -> list[tables.Table]:
         values = [[name, *x.values()] for name, x in self.report["values"].items()]

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forcetrack import sim
-from forcetrack.sim.mjcf.library import mujoco
+from forcetrack.sim.loading.mjcf.library import mujoco
+from forcetrack.training.config.schema.experiment import Measurement
 from forcetrack.training.identification.trials import Trials
-from forcetrack.training.schema.experiment import Measurement
 
 _POSES = ("joint_position", "position", "rotation")
 _RATES = ("joint_velocity", "velocity", "spin")

@@ -11,11 +11,12 @@ import numpy as np
 
 from forcetrack import files, sim
 from forcetrack.errors import UserError
-from forcetrack.sim.topology import Joint
-from forcetrack.training import limits, recordings
-from forcetrack.training.config import Loaded
-from forcetrack.training.recordings import Table
-from forcetrack.training.schema.experiment import Measurement
+from forcetrack.sim.model.topology import Joint
+from forcetrack.training.config.loader import Loaded
+from forcetrack.training.config.schema.experiment import Measurement
+from forcetrack.training.data import recordings
+from forcetrack.training.data.recordings import Table
+from forcetrack.training.tasks import memory_budget
 
 MOST_TRIALS = 10**4
 _UNITS = {
@@ -135,7 +136,7 @@ def load(
     times, longest = [time - time[0] for time in times], max(map(len, times))
     steps = math.ceil(max(time[-1] for time in times) / step) + 1
     with origin.at("trials"):
-        limits.require_room(
+        memory_budget.require_room(
             8 * len(times) * (steps * (system.nu + 1) + longest), "use fewer or shorter trials"
         )
 

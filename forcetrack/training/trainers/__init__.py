@@ -15,8 +15,8 @@ import optax
 from jax import Array
 
 from forcetrack import controllers, sim
-from forcetrack.training import schema
-from forcetrack.training.task import Task, measure
+from forcetrack.training.config import schema
+from forcetrack.training.tasks.task import Task, measure
 from forcetrack.training.trainers import bptt, es, optimisers, shac
 from forcetrack.training.trainers.shared import Attempt, Learner, Numbers, Plan, over_worlds
 

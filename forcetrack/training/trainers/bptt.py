@@ -4,7 +4,7 @@ from typing import Any
 
 from jax import Array
 
-from forcetrack.training.task import Task
+from forcetrack.training.tasks.task import Task
 from forcetrack.training.trainers import shared
 from forcetrack.training.trainers.shared import Attempt, Learner, Numbers, Plan
 

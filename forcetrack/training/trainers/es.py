@@ -12,7 +12,7 @@ import optax
 from jax import Array
 
 from forcetrack import controllers
-from forcetrack.training.task import Task
+from forcetrack.training.tasks.task import Task
 from forcetrack.training.trainers import shared
 from forcetrack.training.trainers.shared import Attempt, Learner, Numbers, Plan
 

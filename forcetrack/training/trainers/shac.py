@@ -12,7 +12,7 @@ import optax
 from jax import Array, lax
 
 from forcetrack import controllers, sim
-from forcetrack.training.task import Memory, Task
+from forcetrack.training.tasks.task import Memory, Task
 from forcetrack.training.trainers import shared
 from forcetrack.training.trainers.shared import Attempt, Learner, Numbers, Plan
 

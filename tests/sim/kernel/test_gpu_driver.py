@@ -7,7 +7,7 @@ import types
 import jax
 import pytest
 
-from forcetrack.sim.kernel import gpu, native
+from forcetrack.sim.kernel.runtime import cuda_driver, jit
 from tests.sim.kernel.test_programs import STEPS, assert_same
 
 WORD, COUNT = ctypes.c_void_p, ctypes.c_uint32
@@ -25,11 +25,11 @@ def for_the_host(text):
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the other tests run on the real GPU")
 def test_every_step_in_the_gpus_layout(monkeypatch, tmp_path):
-    assemble, register, kernels, launches = native.assemble, jax.ffi.register_ffi_target, [], []
+    assemble, register, kernels, launches = jit.assemble, jax.ffi.register_ffi_target, [], []
 
     def load(code):
-        name = native._module(native.host(), for_the_host(code.decode()), ["worlds", "tid", "ctaid"])
-        kernels.append((native._loaded[name], code.count(b"i64 %rows", 0, code.index(b"%lane.short")) * 2))
+        name = jit._module(jit.host(), for_the_host(code.decode()), ["worlds", "tid", "ctaid"])
+        kernels.append((jit._loaded[name], code.count(b"i64 %rows", 0, code.index(b"%lane.short")) * 2))
         return len(kernels)
 
     @ctypes.CFUNCTYPE(ctypes.c_int, WORD, *[COUNT] * 7, WORD, ctypes.POINTER(ctypes.POINTER(WORD)), WORD)
@@ -46,13 +46,13 @@ def test_every_step_in_the_gpus_layout(monkeypatch, tmp_path):
 
     monkeypatch.setenv("FORCETRACK_CACHE", str(tmp_path))
     monkeypatch.setattr(
-        native, "assemble", lambda text, on: text.encode() if on == native.NVIDIA else assemble(text, on)
+        jit, "assemble", lambda text, on: text.encode() if on == jit.NVIDIA else assemble(text, on)
     )
-    monkeypatch.setattr(native, "on_cpu", lambda program, worlds, _: native.on_cuda(program, worlds))
+    monkeypatch.setattr(jit, "on_cpu", lambda program, worlds, _: jit.on_cuda(program, worlds))
     monkeypatch.setattr(
         jax.ffi, "register_ffi_target", lambda *target, platform: register(*target, platform="cpu")
     )
-    monkeypatch.setattr(gpu, "_driver", lambda: types.SimpleNamespace(cuLaunchKernel=launch))
-    monkeypatch.setattr(gpu, "_load", load)
+    monkeypatch.setattr(cuda_driver, "_driver", lambda: types.SimpleNamespace(cuLaunchKernel=launch))
+    monkeypatch.setattr(cuda_driver, "_load", load)
     assert_same(lambda a, b: sum(step(a, b) for step in STEPS), 37)
     assert set(launches) == {2}

@@ -15,17 +15,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forcetrack.sim import kernel
-from forcetrack.sim.kernel import cache, cpu, ffi, gpu, native, wiring
-from forcetrack.sim.kernel.call import call
-from forcetrack.sim.kernel.emit import Target
-from forcetrack.sim.kernel.lower import lower
-from forcetrack.sim.kernel.program import Program, Spec
+from forcetrack.sim.kernel.codegen.llvm import Target
+from forcetrack.sim.kernel.codegen.lower import lower
+from forcetrack.sim.kernel.runtime import buffer_plan, cache, cpu_driver, cuda_driver, jit, xla_ffi
+from forcetrack.sim.kernel.tracing.program import Program, Spec
+from forcetrack.sim.kernel.transforms.primitive import call
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler to read the header")
 def test_offsets_match_the_header_that_jaxlib_ships(tmp_path):
     lines = ["#include <stddef.h>", '#include "xla/ffi/api/c_api.h"']
-    for name, offset in ffi.OFFSETS.items():
+    for name, offset in xla_ffi.OFFSETS.items():
         struct, member = name.split(".", 1)
         lines.append(f'_Static_assert(offsetof(XLA_FFI_{struct}, {member}) == {offset}, "{name}");')
     lines.append('_Static_assert(XLA_FFI_Extension_Metadata == 1 && XLA_FFI_API_MAJOR == 0, "version");')
@@ -40,19 +40,19 @@ def test_it_compiles_for_arm_and_for_nvidia():
         return abs(jnp.sin(x)) + x.at[x.astype(int)].set(x, mode="drop")
 
     program = Program(lambda x: [jax.lax.while_loop(lambda y: y.sum() < 9, grow, x)], (spec,), (spec,))
-    assert b".entry worlds" in native.assemble(
-        gpu.device_module(lower(program, gpu.TARGET), program), native.NVIDIA
+    assert b".entry worlds" in jit.assemble(
+        cuda_driver.device_module(lower(program, cuda_driver.TARGET), program), jit.NVIDIA
     )
-    arm = native.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
+    arm = jit.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
     target = Target(arm.vector_bytes)
-    plan = wiring.plan(program, (), lambda _: wiring.Compiled("name", {0: 0}, {0: 5}, 99, 99))
-    movers = (cpu.mover_module(target, itemsize)[0] for itemsize in (1, 4))
+    plan = buffer_plan.plan(program, (), lambda _: buffer_plan.Compiled("name", {0: 0}, {0: 5}, 99, 99))
+    movers = (cpu_driver.mover_module(target, itemsize)[0] for itemsize in (1, 4))
     for text in (
-        cpu.body_module("name", lower(program, target)),
-        cpu.driver_module(plan, target)[0],
+        cpu_driver.body_module("name", lower(program, target)),
+        cpu_driver.driver_module(plan, target)[0],
         *movers,
     ):
-        code = native.assemble(text, arm)
+        code = jit.assemble(text, arm)
         assert (code[:4], code[18]) == (b"\x7fELF", 183)  # the machine number of AArch64
 
 
@@ -78,8 +78,8 @@ def fenced(values):
 def test_no_read_or_write_leaves_its_buffer(size):
     """The handler is called as XLA calls it, on buffers that end at a page which faults."""
     spec = Spec((size,), np.dtype("float32"))
-    name, _ = native.on_cpu(Program(lambda x, y: [x + 2 * y], (spec, spec), (spec,)), worlds=2)
-    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(native._loaded[name]["handler"])
+    name, _ = jit.on_cpu(Program(lambda x, y: [x + 2 * y], (spec, spec), (spec,)), worlds=2)
+    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(jit._loaded[name]["handler"])
     for worlds in (1, 2, 7, 16, 33):
         arrays = [
             fenced(np.random.default_rng(i).normal(size=(n, size)).astype("f4"))
@@ -90,11 +90,11 @@ def test_no_read_or_write_leaves_its_buffer(size):
             np.zeros((3, 6), np.int64),
             np.zeros(24, np.int64),
         )
-        buffers[:, ffi.OFFSETS["Buffer.data"] // 8] = [x.ctypes.data for x in arrays]
-        buffers[:, ffi.OFFSETS["Buffer.dims"] // 8] = rows.ctypes.data + 8 * np.arange(3)
+        buffers[:, xla_ffi.OFFSETS["Buffer.data"] // 8] = [x.ctypes.data for x in arrays]
+        buffers[:, xla_ffi.OFFSETS["Buffer.dims"] // 8] = rows.ctypes.data + 8 * np.arange(3)
         pointers = buffers.ctypes.data + 48 * np.arange(3)
-        frame[ffi.OFFSETS["CallFrame.args.args"] // 8] = pointers.ctypes.data
-        frame[ffi.OFFSETS["CallFrame.rets.rets"] // 8] = pointers[2:].ctypes.data
+        frame[xla_ffi.OFFSETS["CallFrame.args.args"] // 8] = pointers.ctypes.data
+        frame[xla_ffi.OFFSETS["CallFrame.rets.rets"] // 8] = pointers[2:].ctypes.data
         assert handler(frame.ctypes.data) is None
         np.testing.assert_array_equal(arrays[2], arrays[0] + 2 * arrays[1])
 

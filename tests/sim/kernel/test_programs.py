@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from jax import lax
 
 from forcetrack.sim import kernel
-from forcetrack.sim.kernel import schedule
+from forcetrack.sim.kernel.codegen import schedule
 
 MASK = np.tril(np.ones((4, 4), np.float32))
 ORDER = np.array([2, 0, 0, 3], np.int32)
@@ -135,7 +135,7 @@ def test_every_step(precision, variant, monkeypatch):
 
 
 def host_features():
-    from forcetrack.sim.kernel.native import host
+    from forcetrack.sim.kernel.runtime.jit import host
 
     return host().features
 

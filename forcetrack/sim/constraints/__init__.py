@@ -1,0 +1,1 @@
+"""The laws of contacts, limits, friction and equalities."""

@@ -1,0 +1,1 @@
+"""Motion without constraints: poses, inertias and applied forces."""

@@ -1,0 +1,305 @@
+"""Write a schedule as LLVM IR: a function `@body` that works on one workspace of vectors."""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from forcetrack.sim.kernel.codegen.allocate import Piece, Schedule
+from forcetrack.sim.kernel.ir.graph import BOOL, CHUNK, DTYPES, FLOATS, Graph
+from forcetrack.sim.kernel.ir.liveness import operands
+
+_BITS = {kind: 8 * np.dtype(dtype).itemsize for kind, dtype in DTYPES.items()}
+_COMPARISONS = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "eq": ("oeq", "eq"), "ne": ("une", "ne")}
+_INTRINSICS = {
+    "abs": "fabs",
+    "floor": "floor",
+    "fma": "fmuladd",
+    "max": "maximum",
+    "min": "minimum",
+    "roundeven": "roundeven",
+    "sqrt": "sqrt",
+}
+
+
+class Target(NamedTuple):
+    vector_bytes: int  # 0 for one world at a time
+    itemsize: int = 4  # [bytes] of a lane, unless the program has a wider type
+    interleave: int = 1  # workspaces whose slots lie side by side
+    pointer: str = "ptr"  # the type of a pointer into the workspace
+
+    @property
+    def lanes(self) -> int:
+        return max(self.vector_bytes // self.itemsize, 1)
+
+    @property
+    def stride(self) -> int:
+        """[bytes] Of a slot."""
+        return self.lanes * self.itemsize * self.interleave
+
+
+def _itemsize(graph: Graph) -> int:
+    """The bytes that one lane of a slot takes: those of the widest type in use."""
+    kinds = {node[1] for node in graph.nodes if node[0] != "constant"}
+    return 8 if kinds & {"double", "i64"} else 4
+
+
+class Emitter:
+    """The text of one module."""
+
+    def __init__(
+        self, graph: Graph, plan: Schedule, target: Target, packed: dict[int, tuple[int, int]]
+    ) -> None:
+        """`packed` has the first slot of the array, and the place in it, of inputs that are one number for all lanes."""
+        self.graph, self.plan, self.pointer, self.packed = graph, plan, target.pointer, packed
+        target = target._replace(itemsize=max(target.itemsize, _itemsize(graph)))
+        self.lanes, self.stride = target.lanes, target.stride
+        self.types = {kind: f"<{self.lanes} x {kind}>" for kind in DTYPES}
+        self.globals: dict[str, None] = {}
+        self.lines: list[str] = []
+        self.count = 0
+        self.tables: dict[bytes, str] = {}
+        self.looked_up: dict[tuple[str, str], str] = {}  # in the present function
+
+    def module(self) -> str:
+        """Defines `@body` and `@prepare`, which fills the constant pool of a new workspace."""
+        pieces = self.plan.pieces
+        for index, piece in enumerate(pieces):
+            if piece.nodes:
+                self._begin(f"piece{index}", ", i64 %item")
+                (self._straight if piece.kind == "straight" else self._roll)(piece.nodes)
+                self.lines.append("ret void }")
+        self._begin("prepare")
+        for node in self.plan.pool:
+            self._store(node, self._literal(2 * node), self._address(self._offset(node)))
+        self.lines.append("ret void }")
+        self._body(pieces)
+        return "\n".join([*self.globals, *self.lines])
+
+    def _begin(self, name: str, more: str = "") -> None:
+        self.looked_up = {}
+        self.lines.append(
+            f"define internal void @{name}({self.pointer} noalias %space{more}) noinline #0 {{ entry:"
+        )
+
+    def _let(self, expression: str) -> str:
+        self.count += 1
+        self.lines.append(f"%v{self.count} = {expression}")
+        return f"%v{self.count}"
+
+    def _body(self, pieces: list[Piece]) -> None:
+        self._begin("body")
+        stack: list[tuple[int, str]] = [(-1, "0")]  # the label and the item of each open block
+        for index, piece in enumerate(pieces):
+            (label, item), block = stack[-1], piece.block
+            if block is None:
+                self.lines.append(f"call void @piece{index}({self.pointer} %space, i64 {item})")
+            elif piece.kind == "open":
+                stack.append((index, f"%item{index}" if block.kind == "sweep" else item))
+                self.lines.append(
+                    f"br label %enter{index} enter{index}: br label %top{index} top{index}: "
+                    f"%item{index} = phi i64 [0, %enter{index}], [%next{index}, %again{index}]"
+                )
+            elif piece.kind == "test":
+                skip = "end" if block.kind == "loop" else "idle"
+                some = self._any(block.guard)
+                self.lines.append(f"br i1 {some}, label %run{label}, label %{skip}{label} idle{label}:")
+                busy = "true" if block.busy < 0 else self._any(block.busy)
+                self.lines.append(
+                    f"%leap{label} = select i1 {busy}, i64 1, i64 {CHUNK} br label %again{label} run{label}:"
+                )
+            else:
+                stack.pop()
+                self.lines.append(
+                    f"br label %ran{label} ran{label}: br label %again{label} again{label}: "
+                    f"%by{label} = phi i64 [1, %ran{label}], [%leap{label}, %idle{label}] "
+                    f"%next{label} = add i64 %item{label}, %by{label}"
+                )
+                more = self._let(f"icmp ult i64 %next{label}, {-1 if block.kind == 'loop' else block.items}")
+                self.lines.append(f"br i1 {more}, label %top{label}, label %end{label} end{label}:")
+        self.lines.append("ret void }")
+
+    def _any(self, test: int) -> str:
+        mask = self._let(f"bitcast {self.types[BOOL]} {self._read(test, {})} to i{self.lanes}")
+        return self._let(f"icmp ne i{self.lanes} {mask}, 0")
+
+    def _straight(self, nodes: list[int]) -> None:
+        graph, slots, known = self.graph, self.plan.slots, {}
+        for node in nodes:
+            operation, _, *values = graph.nodes[node]
+            if operation == "item":
+                result = self._read_table(values, "%item")
+            elif operation in ("accumulate", "scatter"):
+                (self._scatter if operation == "scatter" else self._accumulate)(node, known)
+                continue
+            else:
+                result = self._compute(node, [self._read(value, known) for value in values])
+            known[2 * node] = result
+            if node in slots:
+                self._store(node, result, self._address(self._offset(node)))
+
+    def _accumulate(self, node: int, known: dict[int, str]) -> None:
+        _, kind, value, begun, guard, *cells = self.graph.nodes[node]
+        address, vector, new = self._lookup(cells, "%item"), self._type(node), self._read(value, known)
+        if begun != self.graph.zero[BOOL]:
+            old = self._let(f"load {vector}, {self.pointer} {address}")
+            old = self._select(vector, self._read(begun, known), old, "zeroinitializer")
+            total = self._let(f"{'f' * (kind in FLOATS)}add {vector} {old}, {new}")
+            new = self._select(vector, self._read(guard, known), total, old)
+        self._store(node, new, address)
+
+    def _scatter(self, node: int, known: dict[int, str]) -> None:
+        """Each lane looks up the cell that it names, and writes its own part of it."""
+        _, kind, value, place, guard, *cells = self.graph.nodes[node]
+        lanes, (offsets, first), integers = self.lanes, self._offsets(cells), self.types["i32"]
+        index, mask = (f"{self._type(x >> 1)} {self._read(x, known)}" for x in (place, guard))
+        if (key := (self._table(offsets), f"{index} {kind}")) not in self.looked_up:
+            entries = self._let(f"getelementptr i32, ptr {key[0]}, {index}")
+            function = f"{integers} @llvm.masked.gather.v{lanes}i32.v{lanes}p0"
+            self.globals[f"declare {function}(<{lanes} x ptr>, i32, {self.types[BOOL]}, {integers})"] = None
+            found = self._let(
+                f"call {function}(<{lanes} x ptr> {entries}, i32 4, {mask}, {integers} zeroinitializer)"
+            )
+            parts = ", ".join(f"i32 {lane * _BITS[kind] // 8}" for lane in range(lanes))
+            self.looked_up[key] = self._let(f"add {integers} {found}, <{parts}>")
+        base, pointers = self._address(first), f"<{lanes} x {self.pointer}>"
+        addresses = self._let(f"getelementptr i8, {self.pointer} {base}, {integers} {self.looked_up[key]}")
+        function = f"void @llvm.masked.scatter.v{lanes}{'f' if kind in FLOATS else 'i'}{_BITS[kind]}"
+        self.globals[f"declare {function}({self.types[kind]}, {pointers}, i32, {self.types[BOOL]})"] = None
+        new = f"{self.types[kind]} {self._read(value, known)}"
+        self.lines.append(f"call {function}({new}, {pointers} {addresses}, i32 4, {mask})")
+
+    def _roll(self, nodes: list[int]) -> None:
+        columns = list(zip(*(operands(self.graph, node) for node in nodes), strict=True))
+        shared = [self._read(c[0], {}) if len(set(c)) == 1 else None for c in columns]
+        self.lines.append("br label %loop loop: %row = phi i64 [0, %entry], [%next, %loop]")
+        names = [name or self._read_table(c, "%row") for name, c in zip(shared, columns, strict=True)]
+        result = self._compute(nodes[0], names, rolled=True)
+        self._store(nodes[0], result, self._lookup([2 * node for node in nodes], "%row"))
+        self.lines.append(
+            f"%next = add i64 %row, 1 %more = icmp ult i64 %next, {len(nodes)} "
+            "br i1 %more, label %loop, label %done done:"
+        )
+
+    def _type(self, node: int) -> str:
+        return self.types[self.graph.nodes[node][1]]
+
+    def _address(self, offset: int | str) -> str:
+        return self._let(f"getelementptr inbounds i8, {self.pointer} %space, i32 {offset}")
+
+    def _store(self, node: int, name: str, address: str) -> None:
+        self.lines.append(f"store {self._type(node)} {name}, {self.pointer} {address}")
+
+    def _literal(self, value: int) -> str:
+        kind, number = self.graph.nodes[value >> 1][1], self.graph.number(value)
+        text = "0x" + struct.pack(">d", number).hex() if kind in FLOATS else int(number)
+        return f"splat ({kind} {text})"
+
+    def _read(self, value: int, known: dict[int, str]) -> str:
+        if value not in known:
+            node = value >> 1
+            if self.graph.nodes[node][0] == "constant":
+                known[value] = self._literal(value)
+            elif value & 1:
+                known[value] = self._let(f"fneg {self._type(node)} {self._read(value - 1, known)}")
+            else:
+                known[value] = self._load(node, self._address(self._offset(node)))
+        return known[value]
+
+    def _offset(self, node: int) -> int:
+        slot, place = self.packed.get(node) or (self.plan.slots[node], 0)
+        return slot * self.stride + place * _BITS[self.graph.nodes[node][1]] // 8
+
+    def _load(self, node: int, address: str) -> str:
+        if node not in self.packed:
+            return self._let(f"load {self._type(node)}, {self.pointer} {address}")
+        kind = self.graph.nodes[node][1]
+        return self._splat(kind, self._let(f"load {kind}, {self.pointer} {address}"))
+
+    def _splat(self, kind: str, scalar: str) -> str:
+        vector = self.types[kind]
+        first = self._let(f"insertelement {vector} poison, {kind} {scalar}, i32 0")
+        return self._let(
+            f"shufflevector {vector} {first}, {vector} poison, {self.types['i32']} zeroinitializer"
+        )
+
+    def _table(self, numbers: np.ndarray) -> str:
+        data = numbers.astype("<i4").tobytes()
+        if data not in self.tables:
+            name = self.tables[data] = f"@table{len(self.tables)}"
+            text = "\\" + data.hex("\\")
+            self.globals[f'{name} = private constant [{len(data)} x i8] c"{text}", align 4'] = None
+        return self.tables[data]
+
+    def _entry(self, numbers: np.ndarray, row: str) -> str:
+        if (key := (self._table(numbers), row)) not in self.looked_up:
+            address = self._let(f"getelementptr i32, ptr {key[0]}, i64 {row}")
+            self.looked_up[key] = self._let(f"load i32, ptr {address}")
+        return self.looked_up[key]
+
+    def _offsets(self, values: Sequence[int]) -> tuple[np.ndarray, int]:
+        """From the lowest, and the lowest. Values that lie at fixed distances from others share their table."""
+        offsets = np.array([self._offset(value >> 1) for value in values])
+        return offsets - offsets.min(), int(offsets.min())
+
+    def _lookup(self, values: Sequence[int], row: str) -> str:
+        """The address of one of several values."""
+        offsets, first = self._offsets(values)
+        base = self._address(self._entry(offsets, row))
+        return self._let(f"getelementptr inbounds i8, {self.pointer} {base}, i32 {first}")
+
+    def _read_table(self, values: Sequence[int], row: str) -> str:
+        kind = self.graph.nodes[values[0] >> 1][1]
+        vector, loaded = self.types[kind], self._load(values[0] >> 1, self._lookup(values, row))
+        negated = {value & 1 for value in values}
+        if len(negated) == 1:
+            return self._let(f"fneg {vector} {loaded}") if 1 in negated else loaded
+        integer = f"i{_BITS[kind]}"
+        integers, bit = (
+            self.types[integer],
+            self._entry(np.array([-(value & 1) << 31 for value in values]), row),
+        )
+        if kind == "double":
+            bit = self._let(f"shl i64 {self._let(f'zext i32 {bit} to i64')}, 32")
+        bit = self._splat(integer, bit)
+        flipped = self._let(f"xor {integers} {self._let(f'bitcast {vector} {loaded} to {integers}')}, {bit}")
+        return self._let(f"bitcast {integers} {flipped} to {vector}")
+
+    def _compute(self, node: int, names: list[str], rolled: bool = False) -> str:
+        graph = self.graph
+        operation, kind, *values = graph.nodes[node]
+        source = graph.nodes[values[0] >> 1][1]
+        vector, listed, is_float = self.types[kind], ", ".join(names), source in FLOATS
+        if operation == "copy":
+            return names[0]
+        if operation == "select":
+            return self._select(vector, *names)
+        if operation in _COMPARISONS:
+            test = "fcmp " + _COMPARISONS[operation][0] if is_float else "icmp " + _COMPARISONS[operation][1]
+            return self._let(f"{test} {self.types[source]} {listed}")
+        if operation in ("convert", "bitcast"):
+            cast = operation if operation == "bitcast" else _cast(source, kind)
+            return self._let(f"{cast} {self.types[source]} {listed} to {vector}")
+        if operation in ("max", "min"):
+            # One instruction passes on a NaN in one operand, which is enough beside a constant.
+            constant = [not rolled and graph.number(value) is not None for value in values]
+            if any(constant) or not is_float:
+                bound, other = names if constant[0] else names[::-1]
+                test = ("fcmp o" if is_float else "icmp s") + ("gt" if operation == "max" else "lt")
+                return self._select(vector, self._let(f"{test} {vector} {bound}, {other}"), bound, other)
+        if operation in _INTRINSICS:
+            function = f"{vector} @llvm.{_INTRINSICS[operation]}.v{self.lanes}f{_BITS[kind]}"
+            self.globals[f"declare {function}({', '.join([vector] * len(names))})"] = None
+            return self._let(f"call {function}({', '.join(f'{vector} {name}' for name in names)})")
+        return self._let(f"{'f' * is_float}{operation} {vector} {listed}")
+
+    def _select(self, vector: str, test: str, yes: str, no: str) -> str:
+        return self._let(f"select {self.types[BOOL]} {test}, {vector} {yes}, {vector} {no}")
+
+
+def _cast(source: str, target: str) -> str:
+    wider = _BITS[target] > _BITS[source]
+    if source in FLOATS:
+        return ("fpext" if wider else "fptrunc") if target in FLOATS else "fptosi"
+    return "sitofp" if target in FLOATS else "sext" if wider else "trunc"

@@ -1,0 +1,1 @@
+"""Compile, cache and run machine code under XLA."""

@@ -1,0 +1,179 @@
+"""The operands and results of a sweep in the graph, arranged so that an idle item is never touched.
+
+An item's result is a cell that is written only if the item runs, behind a selection that gives zero if
+it did not. The next sweep reads the cell and not the selection, which then is dead.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from forcetrack.sim.kernel.ir.graph import BOOL, CHUNK, Block, Graph, Sum, Values
+from forcetrack.sim.kernel.tracing.sweep import Bins
+
+_DEEPEST = 6  # [additions] that are searched for such selections, and moved into the sweep with them
+
+Term = tuple[int, int]  # a test, and the value that counts where it holds
+
+
+class Items:
+    """Those that are known never to be active are left out."""
+
+    def __init__(self, graph: Graph, active: Values) -> None:
+        self.graph, self.true, self.false = graph, graph.one[BOOL], graph.zero[BOOL]
+        self.kept = np.flatnonzero(active != self.false)
+        self.active = active[self.kept].tolist()
+        self.block = Block("sweep", graph.block, items=len(self.kept))
+        self.implied = [self._conjuncts(test) for test in self.active]
+        self.tested: dict[tuple[int, ...], int] = {}
+        self.touches: dict[Bins | None, tuple[int, Values]] = {}
+        if len(self.kept) > CHUNK:
+            coarse = [self._halves(test)[0] for test in self.active]
+            chunks = np.pad(coarse, (0, -len(self.kept) % CHUNK), constant_values=self.false)
+            busy, *rest = chunks.reshape(-1, CHUNK).T
+            for column in rest:
+                busy = graph.apply("or", BOOL, busy, column)
+            self.block.busy = self._item(busy.repeat(CHUNK)[: len(self.kept)].tolist())
+
+    def _halves(self, test: int) -> tuple[int, int]:
+        operation, _, *parts = self.graph.nodes[test >> 1]
+        return (parts[0], parts[1]) if operation == "and" else (test, self.true)
+
+    def _test(self, column: Sequence[int], is_guarded: bool = False) -> int:
+        """Inside the sweep. `a & b` is formed there, and only a decides which chunks are skipped."""
+        if (key := (is_guarded, *column)) not in self.tested:
+            tests = (
+                self.true if is_guarded and x in known else x
+                for x, known in zip(column, self.implied, strict=True)
+            )
+            halves = zip(*map(self._halves, tests), strict=True)
+            self.tested[key] = self.graph.scalar("and", BOOL, *(self._item(list(half)) for half in halves))
+        return self.tested[key]
+
+    def _conjuncts(self, test: int) -> set[int]:
+        operation, _, *parts = self.graph.nodes[test >> 1]
+        return {self.true, test}.union(*map(self._conjuncts, parts if operation == "and" else ()))
+
+    def _item(self, column: list[int]) -> int:
+        if column.count(column[0]) == len(column):
+            return column[0]
+        return self.graph.append(("item", self.graph.nodes[column[0] >> 1][1], *column), self.block)
+
+    def operand(self, rows: Values, pick: Bins | None) -> Values:
+        """The value of an operand inside the sweep."""
+        index = self.kept if pick is None else np.take(pick.index, self.kept)
+        columns = rows.reshape(len(rows), -1)[index].T.tolist()
+        if columns and self.graph.nodes[columns[0][0] >> 1][1] == BOOL:
+            values = list(map(self._test, columns))
+        else:
+            values = [self._unmasked(column, 0 if pick else _DEEPEST) for column in columns]
+        return np.array(values, np.int64).reshape(rows.shape[1:])
+
+    def _terms(self, value: int, depth: int) -> list[Term] | None:
+        """A value as a sum, if some part of it is a cell behind a selection."""
+        nodes, sign = self.graph.nodes, value & 1
+        node = nodes[value >> 1]
+        if node[0] == "select" and node[4] == self.graph.zero[node[1]]:
+            return [(node[2], node[3] ^ sign)] if nodes[node[3] >> 1][0] == "cell" else None
+        if node[0] != "add" or not depth:
+            return None
+        parts = [(part ^ sign, self._terms(part ^ sign, depth - 1)) for part in node[2:]]
+        if not any(terms for _, terms in parts):
+            return None
+        return [term for part, terms in parts for term in terms or [(self.true, part)]]
+
+    def _unmasked(self, column: list[int], depth: int) -> int:
+        found = {value: self._terms(value, depth) for value in set(column)}
+        if not any(found.values()):
+            return self._item(column)
+        graph, kind = self.graph, self.graph.nodes[column[0] >> 1][1]
+        total = zero = graph.zero[kind]
+        for terms in itertools.zip_longest(
+            *(found[x] or [(self.true, x)] for x in column), fillvalue=(self.true, zero)
+        ):
+            tests, cells = zip(*terms, strict=True)
+            term = graph.scalar(
+                "select", kind, self._test(tests, is_guarded=True), self._item(list(cells)), zero
+            )
+            total = term if total == zero else int(graph.apply("add", kind, np.array(total), np.array(term)))
+        return total
+
+    def _touched(self, place: Values, count: int) -> tuple[int, Values]:
+        """Whether an earlier item has written to an item's bin, and whether any has to each bin."""
+        graph, block = self.graph, self.block
+        if count == len(place):
+            return self.false, np.array(self.active)[np.argsort(place)]
+        flags = graph.fresh("cell", BOOL, (count,), block)
+        block.before.update(dict.fromkeys(flags.tolist(), self.false))
+        with graph.inside(block):
+            begun = graph.append(("item", BOOL, *flags[place].tolist()))
+            block.sums.append(
+                Sum(graph.scalar("or", BOOL, begun, block.guard), self.false, flags[place].tolist())
+            )
+        return begun, flags
+
+    def result(self, values: Values, bins: Bins | None, rows: int, kind: str) -> Values:
+        """From the value of a result inside the sweep."""
+        graph, block, zero = self.graph, self.block, self.graph.zero[kind]
+        index = self.kept if bins is None else np.take(bins.index, self.kept)
+        filled, place = np.unique(index, return_inverse=True)
+        if (is_sparse := bins is None or bins.sparse) and bins not in self.touches:
+            self.touches[bins] = self._touched(place, len(filled))
+        totals, seen = np.full((rows, values.size), zero), {zero: np.array(zero)}
+        for column, value in enumerate(values.ravel().tolist()):
+            if value not in seen:
+                seen[value] = cells = graph.fresh("cell", kind, (len(filled),), block)
+                if is_sparse:
+                    begun, touched = self.touches[bins]
+                    seen[value] = graph.apply("select", kind, touched, cells, np.array(zero))
+                else:
+                    begun = self.true
+                    block.before.update(dict.fromkeys(cells.tolist(), zero))
+                block.sums.append(Sum(value, begun, cells[place].tolist()))
+            totals[filled, column] = seen[value]
+        return totals.reshape(rows, *values.shape)
+
+
+def scatter_rows(graph: Graph, old: Values, places: Values, rows: Values) -> Values:
+    """Overwrite rows at places that are computed at run time. One that is out of range costs only a test."""
+    kind, integer = (graph.nodes[x.flat[0] >> 1][1] for x in (old, places))
+    below = graph.apply("lt", BOOL, places, np.array(graph.constant(len(old), integer)))
+    valid = graph.apply("and", BOOL, below, graph.apply("le", BOOL, np.array(graph.zero[integer]), places))
+    items = Items(graph, valid)
+    if not items.active:
+        return old
+    block, cells = items.block, graph.fresh("cell", kind, (len(old), old[0].size), items.block)
+    block.before = dict(zip(cells.ravel().tolist(), old.ravel().tolist(), strict=True))
+    with graph.inside(block):
+        block.guard, place = (int(items.operand(x, None)) for x in (valid, places))
+        columns = zip(items.operand(rows, None).ravel().tolist(), cells.T.tolist(), strict=True)
+        block.sums = [Sum(value, items.false, own, place) for value, own in columns]
+    return cells.reshape(old.shape)
+
+
+def update_active_rows(graph: Graph, loop: Block, cells: Values, before: Values, after: Values) -> None:
+    """If rows of a loop's carry start and stay zero where a test fails, update them by a sweep that skips those."""
+    if cells.ndim != 2 or len(cells) <= CHUNK or not cells.size:
+        return
+    kind, tests = graph.nodes[cells[0, 0] >> 1][1], []
+    for row in np.hstack([before, after]).tolist():
+        nodes = [graph.nodes[value >> 1] for value in row]
+        found = {node[2] if node[0] == "select" and node[4] == graph.zero[kind] else None for node in nodes}
+        if None in found or len(found) > 1:
+            return
+        tests += found
+    items = Items(graph, np.array(tests))
+    with graph.inside(items.block):
+        guard = items.block.guard = graph.scalar(
+            "and", BOOL, loop.guard, int(items.operand(np.array(tests), None))
+        )
+        new = graph.apply(
+            "select", kind, np.array(guard), items.operand(after, None), items.operand(cells, None)
+        )
+    items.block.sums = [
+        Sum(value, items.false, own) for value, own in zip(new.tolist(), cells.T.tolist(), strict=True)
+    ]
+    loop.last = items.block
+    for cell in cells.ravel().tolist():
+        del loop.after[cell]

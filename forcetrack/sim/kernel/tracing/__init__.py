@@ -1,0 +1,1 @@
+"""Functions as jaxprs, and the primitives that the compiler knows."""

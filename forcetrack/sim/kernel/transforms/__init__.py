@@ -1,0 +1,1 @@
+"""Kernels as JAX primitives, with their derivatives and fused loops."""

@@ -1,0 +1,100 @@
+"""Read a scene through MuJoCo's compiler."""
+
+import copy
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from forcetrack.sim.errors import SceneError
+from forcetrack.sim.loading.mjcf import actuators, bodies, constraints, masses, pairs, support
+from forcetrack.sim.loading.mjcf.library import mujoco, switched_on
+from forcetrack.sim.model.parameters import Parameters
+from forcetrack.sim.model.source import Source, names_in
+from forcetrack.sim.model.system import System
+from forcetrack.sim.model.topology import Topology
+
+
+def read_spec(path: str | os.PathLike[str]) -> Any:
+    """The uncompiled model in an MJCF or URDF file."""
+    if not Path(path).is_file():
+        raise SceneError(f"{path}: no such file")
+    return _guarded(str(path), lambda: mujoco.MjSpec.from_file(str(path)))
+
+
+def from_file(path: str | os.PathLike[str]) -> System:
+    return _from_spec(read_spec(path), str(path))
+
+
+def files(path: Path) -> list[Path]:
+    """A scene file, then the files that it includes or loads."""
+    needed = _guarded(str(path), lambda: mujoco.mju_getXMLDependencies(str(path.absolute())))
+    return list(dict.fromkeys(Path(os.path.normpath(file)) for file in (path.absolute(), *needed)))
+
+
+def from_text(text: str) -> System:
+    return _from_spec(_guarded("scene", lambda: mujoco.MjSpec.from_string(text)), "scene")
+
+
+def from_model(model: Any) -> System:
+    return _system(copy.copy(model), None, "model")
+
+
+def _guarded(label: str, action: Callable[[], Any]) -> Any:
+    try:
+        return action()
+    except ValueError as error:
+        raise SceneError(f"{label}: {' '.join(str(error).split())}") from None
+
+
+def _from_spec(spec: Any, label: str) -> System:
+    return _system(_guarded(label, spec.compile), spec, label)
+
+
+def _system(model: Any, spec: Any, label: str) -> System:
+    geom_mass, by_density = masses.geom_masses(model, spec)
+    source = Source(model, label, names_in(model), by_density, tuple(support.unused(model)))
+    support.require(source)
+    tree, joints = bodies.tree(model), bodies.joints(model)
+    touching = pairs.pairs(source, tree)
+    couplings, attachments = constraints.equalities(model)
+    topology = Topology(
+        tree,
+        joints,
+        bodies.placements(model),
+        constraints.tendons(model),
+        actuators.actuators(model),
+        couplings,
+        attachments,
+        np.array(model.geom_bodyid),
+        touching,
+    )
+    zeros: Any = np.zeros(len(touching.geoms))
+    parameters = Parameters(
+        timestep=model.opt.timestep,
+        gravity=model.opt.gravity * switched_on(model, "GRAVITY"),
+        body_mass=model.body_mass,
+        body_com=model.body_ipos,
+        body_inertia=masses.inertias(model),
+        geom_size=model.geom_size,
+        dof_armature=model.dof_armature,
+        dof_damping=model.dof_damping * switched_on(model, "DAMPER"),
+        dof_friction=model.dof_frictionloss * switched_on(model, "CONSTRAINT", "FRICTIONLOSS"),
+        dof_stiffness=model.jnt_stiffness[model.dof_jntid] * switched_on(model, "SPRING"),
+        joint_range=model.jnt_range[joints.limited],
+        **actuators.values(model),
+        pair_friction=pairs.friction(model, touching.geoms, model.geom_friction, model.pair_friction),
+        pair_restitution=zeros,
+        pair_stiffness=zeros,
+        pair_damping=zeros,
+        pair_timed=zeros,
+        pair_watched=zeros,
+    )
+    mocap: Any = np.concatenate([model.body_pos, model.body_quat], 1)[tree.mocap_body]
+    system = System(parameters, model.qpos0, mocap, geom_mass, topology, source)
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(jax.tree.map(lambda x: np.array(x, dtype), system))

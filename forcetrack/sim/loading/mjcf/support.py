@@ -1,0 +1,159 @@
+"""What a model asks for that would change the motion and is refused, and what is merely unused."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from forcetrack.sim.errors import SceneError
+from forcetrack.sim.loading.mjcf.actuators import driven_joints
+from forcetrack.sim.loading.mjcf.library import mujoco
+from forcetrack.sim.model.source import Source
+from forcetrack.sim.model.topology import Shape
+
+MOST_DOFS = 256
+MOST_GEOMS = 5000
+
+# kind of element -> the arrays of the model that must be zero, and what each would mean
+_MUST_BE_ZERO = {
+    "joint": {"jnt_stiffnesspoly": "a nonlinear spring", "jnt_springyield": "a spring that yields"},
+    "geom": {"geom_adhesion": "adhesion", "geom_surfacevel": "a surface velocity"},
+    "tendon": {
+        "tendon_armature": "tendon armature",
+        "tendon_actfrclimited": "a limit on the sum of its actuators",
+        "tendon_dampingpoly": "nonlinear damping",
+        "tendon_stiffnesspoly": "a nonlinear spring",
+        "tendon_springyield": "a spring that yields",
+    },
+    "actuator": {
+        "actuator_armature": "armature of its own (put it on the joint)",
+        "actuator_damping": "damping of its own (put it on the joint)",
+        "actuator_dampingpoly": "nonlinear damping",
+        "actuator_delay": "a delay",
+    },
+}
+_ALLOWED = {
+    "actuator_dyntype": ("mjtDyn", "NONE INTEGRATOR FILTER FILTEREXACT", "dynamics"),
+    "actuator_gaintype": ("mjtGain", "FIXED AFFINE", "gain"),
+    "actuator_biastype": ("mjtBias", "NONE AFFINE", "bias"),
+    "actuator_trntype": ("mjtTrn", "JOINT JOINTINPARENT TENDON SITE", "transmission"),
+}
+_SOLVER_OPTIONS = (
+    "integrator solver cone jacobian impratio iterations tolerance ls_iterations ls_tolerance "
+    "noslip_iterations noslip_tolerance ccd_iterations ccd_tolerance solmix"
+)
+_SOLVER_FLAGS = "WARMSTART REFSAFE SENSOR MIDPHASE EULERDAMP AUTORESET NATIVECCD ISLAND MULTICCD"
+
+
+def require(source: Source) -> None:
+    problems = list(dict.fromkeys(_problems(source)))
+    if problems:
+        more = f"; and {len(problems) - 8} more" if len(problems) > 8 else ""
+        raise SceneError(f"{source.label}: {'; '.join(problems[:8])}{more}")
+
+
+def _problems(source: Source) -> Iterator[str]:
+    model, option = source.model, source.model.opt
+    if model.nv == 0:
+        yield "the scene has no body that can move; add a body with a joint"
+    if not option.timestep > 0:
+        yield f"the timestep must be positive, not {option.timestep}"
+    for count, most, what in (
+        (model.nv, MOST_DOFS, "degrees of freedom"),
+        (model.ngeom, MOST_GEOMS, "geoms"),
+    ):
+        if count > most:
+            yield f"the scene has {count} {what}, and the limit is {most}"
+    for name in np.array(source.names["body"])[model.body_mass < 0]:
+        yield f"body {str(name)!r} has a negative mass"
+    for feature in _unsupported(source):
+        yield f"{feature} is not supported"
+
+
+def _unsupported(source: Source) -> Iterator[str]:
+    model, option = source.model, source.model.opt
+
+    def named(kind: str, mask: Any, what: str) -> Iterator[str]:
+        return (f"{what} in {kind} {source.names[kind][i]!r}" for i in np.flatnonzero(mask))
+
+    features = {
+        "a fluid (density or viscosity in <option>)": option.density or option.viscosity,
+        "a flex": model.nflex,
+        "a plugin": model.nplugin,
+        "an actuator with several inputs or outputs": not model.nu == model.nactuator == model.nout,
+        "the override flag": option.enableflags & int(mujoco.mjtEnableBit.mjENBL_OVERRIDE),
+        "adhesion in a <pair>": model.pair_adhesion.any(),
+        "friction that depends on direction in a <pair>": np.any(
+            (model.pair_friction[:, [0, 3]] != model.pair_friction[:, [1, 4]])
+            & (model.pair_dim[:, None] >= [3, 6])
+        ),
+    }
+    yield from (feature for feature, present in features.items() if present)
+    if model.nu != model.nactuator:
+        return
+    solid = (model.geom_contype | model.geom_conaffinity) != 0
+    solid[model.pair_geom1] = solid[model.pair_geom2] = True
+    yield from named("geom", solid & (model.geom_type == Shape.HEIGHT_FIELD), "a height field")
+    yield from named("geom", solid & (model.geom_type == Shape.SDF), "a signed distance field")
+    spatial = model.wrap_type[model.tendon_adr] != int(mujoco.mjtWrap.mjWRAP_JOINT)
+    yield from named("tendon", spatial, "a spatial tendon")
+    yield from named("equality", model.eq_type > int(mujoco.mjtEq.mjEQ_TENDON), "a flex or distance equality")
+    yield from named("joint", np.bincount(model.dof_jntid, model.dof_dampingpoly.any(1)), "nonlinear damping")
+    for kind, arrays in _MUST_BE_ZERO.items():
+        for array, what in arrays.items():
+            values = getattr(model, array)
+            yield from named(kind, values.any(1) if values.ndim > 1 else values, what)
+    for array, (enum, allowed, what) in _ALLOWED.items():
+        for name, code in zip(source.names["actuator"], getattr(model, array), strict=True):
+            kind = getattr(mujoco, enum)(code).name.partition("_")[2]
+            if kind not in allowed.split():
+                yield f"the {what} {kind.lower()!r} of actuator {name!r}"
+    on_site = model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_SITE)
+    yield from named("actuator", on_site & (model.actuator_trnid[:, 1] >= 0), "a refsite")
+    yield from named("joint", _shares_force_limit(model), "an actuatorfrcrange over several sources of force")
+
+
+def _shares_force_limit(model: Any) -> np.ndarray:
+    """A joint's limit on actuator force is supported as a limit on its one actuator."""
+    driven = driven_joints(model)
+    count = np.bincount(driven[driven >= 0], minlength=model.njnt) + model.jnt_actgravcomp
+    for index in np.flatnonzero(model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_TENDON)):
+        tendon = model.actuator_trnid[index, 0]
+        wraps = model.tendon_adr[tendon] + np.arange(model.tendon_num[tendon])
+        count[model.wrap_objid[wraps][model.wrap_type[wraps] == int(mujoco.mjtWrap.mjWRAP_JOINT)]] += 2
+    return model.jnt_actfrclimited & (count > 1)
+
+
+def unused(model: Any) -> list[str]:
+    """Settings that differ from their defaults, and only tune MuJoCo's solver or its outputs."""
+    plain = mujoco.MjModel.from_xml_string(
+        '<mujoco><worldbody><body><joint/><geom size="1"/></body></worldbody></mujoco>'
+    )
+    found = [f"option {n}" for n in _SOLVER_OPTIONS.split() if getattr(model.opt, n) != getattr(plain.opt, n)]
+    for flag in _SOLVER_FLAGS.split():
+        if (model.opt.disableflags ^ plain.opt.disableflags) & int(
+            getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag}")
+        ):
+            found.append(f"flag {flag.lower()}")
+    for name, bit in mujoco.mjtEnableBit.__members__.items():
+        if name.startswith("mjENBL_") and model.opt.enableflags & int(bit):
+            found.append(f"flag {name.removeprefix('mjENBL_').lower()}")
+    owners = {
+        "geom": "geom",
+        "pair": "pair",
+        "jnt": "joint limit",
+        "dof": "joint friction",
+        "eq": "equality",
+        "tendon": "tendon",
+    }
+    for prefix, owner in owners.items():
+        for setting in ("solref", "solimp"):
+            arrays = (
+                [f"tendon_{setting}_{x}" for x in ("lim", "fri")]
+                if prefix == "tendon"
+                else [f"{prefix}_{setting}"]
+            )
+            if any((getattr(model, array) != getattr(plain, f"geom_{setting}")).any() for array in arrays):
+                found.append(f"{owner} {setting}")
+    others = {"geom gap": model.geom_gap.any(), "sensors": model.nsensor}
+    return found + [name for name, present in others.items() if present]

@@ -1,0 +1,1 @@
+"""A scene, its parameters and its state."""

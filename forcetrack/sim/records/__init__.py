@@ -1,0 +1,1 @@
+"""What a rollout saw, and its files."""

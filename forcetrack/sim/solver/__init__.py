@@ -1,0 +1,1 @@
+"""The constraint solver and its linear algebra."""

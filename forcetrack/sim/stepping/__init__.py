@@ -1,0 +1,1 @@
+"""The integrator: one time step of one world."""

@@ -1,0 +1,137 @@
+"""The problem that one pass poses, and what its solution means."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from forcetrack.sim import kernel, spatial
+from forcetrack.sim.collision.contact_map import body_bins, over_points, point_twists
+from forcetrack.sim.constraints import contact, scalar, stabilization
+from forcetrack.sim.constraints.stabilization import Clock
+from forcetrack.sim.dynamics import actuation, kinematics, smooth
+from forcetrack.sim.kernel import Bins
+from forcetrack.sim.model.parameters import Parameters
+from forcetrack.sim.model.state import PairForces
+from forcetrack.sim.model.topology import Topology
+from forcetrack.sim.solver.linearize import Problem, Solution
+from forcetrack.sim.spatial import dot
+from forcetrack.sim.stepping.geometry import Scene
+from forcetrack.sim.stepping.time_of_impact import Approach
+
+
+class Given(NamedTuple):
+    parameters: Parameters
+    q: Array
+    qd: Array
+    qdd: Array
+    activation: Array
+    mocap: Array
+    warm_start: Any  # packed
+    remainder: Array
+    steps: Array
+    act: Array
+    mocap_goal: Array
+    push: Array | None
+
+
+def unknowns(topology: Topology, dtype: Any) -> Solution:
+    """The shapes of a solution."""
+    points = len(topology.pairs.point_pair), 6 if topology.pairs.spin else 3
+    shapes = (topology.nv,), (scalar.count(topology)[0],), points
+    return Solution(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))  # ty: ignore
+
+
+def pose(
+    topology: Topology,
+    given: Given,
+    scene: Scene,
+    motion: scalar.Motion,
+    inputs: Array,
+    watched: Approach | None,
+    warm: Array,
+    remainder: Array,
+) -> Problem:
+    """The equations of a pass. `warm` holds the points' last forces, and `remainder` what q lacks."""
+    parameters, poses, (q, qd, _, clock) = given.parameters, scene.poses, motion
+    inertias = smooth.inertias(parameters, poses)
+    masses = lax.stop_gradient(smooth.mass_diagonal(topology, poses.axes, inertias) + parameters.dof_armature)
+    # The velocity in the middle of the pass, foreseen from the last step, makes this second order.
+    bias = smooth.bias_forces(topology, parameters, poses, inertias, qd + clock.length / 2 * given.qdd)
+
+    drive = actuation.drive(topology, parameters, poses, q, qd, inputs)
+    is_motor = ~np.isin(np.arange(topology.nu), topology.actuators.servo)
+    motors = jnp.where(is_motor, spatial.clamp(drive.force, *parameters.actuator_force_range.T), 0.0)
+    stretch = kinematics.displacement(topology.joints, q, topology.joints.spring_rest)
+    is_passive, damping = np.isin(np.arange(topology.nv), topology.joints.passive), parameters.dof_damping
+    stiffness = jnp.where(is_passive, parameters.dof_stiffness, 0.0)
+    force = motors @ drive.moment - bias - stiffness * stretch - damping * qd
+    if given.push is not None:
+        force += smooth.pushed(topology, parameters, poses, given.push)
+    impulse, slope = stabilization.spring(force, stiffness, damping, qd, masses, clock)
+
+    motion = motion._replace(diagonal=lax.stop_gradient(masses + slope))
+    scalars = scalar.build(topology, parameters, poses, scene.scripted, drive, motion)
+    common = inertias, parameters.dof_armature + slope, motion.diagonal, impulse, qd, poses.axes, scalars
+    if scene.contacts is None or watched is None:
+        return Problem(*common, None, jnp.zeros(0, bool), clock.length)
+
+    pairs, parts = topology.pairs, unknowns(topology, q.dtype).points.shape[1]
+    mobility = lax.stop_gradient(smooth.mobilities(topology, poses, motion.diagonal))
+    material = contact.Material(
+        parameters.pair_friction,
+        parameters.pair_restitution,
+        parameters.pair_stiffness,
+        parameters.pair_damping,
+        jnp.full_like(parameters.pair_damping, parameters.body_mass.sum()),
+    )
+
+    def one(near: Array, item: Any, clock: Clock) -> list[contact.Point]:
+        found, material, (twists, mobility), warm, rounded = item
+        shift = lax.stop_gradient(dot(found.normal, contact.velocity(found.arms, rounded)))
+        found = found._replace(gap=found.gap + jnp.where(near, shift, 0.0))
+        return [contact.prepare(found, material, twists, mobility, jnp.any(warm != 0), clock, parts)]
+
+    bodies = kernel.pick((scene.twists, mobility), topology.point_bodies)
+    rounded = point_twists(topology, *lax.stop_gradient((poses.axes, remainder)))
+    items, near = (
+        (scene.contacts, kernel.pick(material, pairs.point_pair), bodies, warm, rounded),
+        scene.contacts.near,
+    )
+    (points,) = over_points(topology, one, near, items, clock, [None])
+    return Problem(*common, points, near & ~watched.open, clock.length)
+
+
+class Outcome(NamedTuple):
+    impulse: Array  # of all constraints, on the joints
+    pairs: PairForces  # as impulses
+    change: Array  # [m/s] of each point's normal speed
+    work: Array  # [J] the points' impulses times their velocities before
+
+
+def outcome(topology: Topology, scene: Scene, problem: Problem, solution: Solution) -> Outcome:
+    constraints = scalar.count(topology)[1]
+    impulse = solution.rows[:constraints] @ problem.rows.jacobian[:constraints]
+    if scene.contacts is None:
+        vectors, scalars = jnp.zeros((0, 3), impulse.dtype), jnp.zeros(0, impulse.dtype)
+        return Outcome(impulse, PairForces(vectors, vectors, scalars, vectors), scalars, scalars.sum())
+
+    def one(near: Array, item: Any, _: Any) -> list[Any]:
+        point, impulse, twists, origin = item
+        impulse = spatial.with_value(contact.admissible(point, lax.stop_gradient(impulse)), impulse)
+        load = dot(point.normal, impulse[:3])
+        forces = PairForces(impulse[:3], load * point.normal, load, load * (origin + point.arms[1]))
+        change = jnp.where(near, dot(point.normal, contact.velocity(point.arms, twists)), 0.0)
+        wrenches = impulse @ contact.jacobians(point.arms, len(impulse))
+        return [forces, change, dot(impulse, point.velocity), *wrenches]
+
+    pair = topology.pairs.point_pair
+    origins = kernel.pick(scene.poses.origin, topology.point_bodies[:, 1])
+    items = (problem.points, solution.points, point_twists(topology, problem.axes, solution.change), origins)
+    bins = [Bins.of(pair, len(topology.pairs.geoms)), None, Bins.of(0 * pair, 1), *body_bins(topology)]
+    pairs, change, work, first, second = over_points(topology, one, scene.contacts.near, items, (), bins)
+    return Outcome(
+        impulse + kinematics.joint_forces(topology, problem.axes, first + second), pairs, change, work[0]
+    )

@@ -1,0 +1,1 @@
+"""Task files and their schema. Imports no JAX."""

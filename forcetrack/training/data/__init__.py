@@ -1,0 +1,1 @@
+"""Measured recordings. Imports no JAX."""

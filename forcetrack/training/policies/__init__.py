@@ -1,0 +1,1 @@
+"""Make and tune the controllers that a task asks for."""
