@@ -60,6 +60,7 @@ class Emitter:
         self.lines: list[str] = []
         self.count = 0
         self.tables: dict[bytes, str] = {}
+        self.shared: dict[tuple[int, str], str] = {}  # the names of the graph's tables
         self.looked_up: dict[tuple[str, str], str] = {}  # in the present function
 
     def module(self) -> str:
@@ -96,19 +97,22 @@ class Emitter:
             if block is None:
                 self.lines.append(f"call void @piece{index}({self.pointer} %space, i64 {item})")
             elif piece.kind == "open":
-                stack.append((index, f"%item{index}" if block.kind == "sweep" else item))
+                own = f"%item{index}" if block.kind == "sweep" else item
+                stack.append((index, f"%row{index}" if block.index >= 0 else own))
                 self.lines.append(
                     f"br label %enter{index} enter{index}: br label %top{index} top{index}: "
                     f"%item{index} = phi i64 [0, %enter{index}], [%next{index}, %again{index}]"
                 )
             elif piece.kind == "test":
                 skip = "end" if block.kind == "loop" else "idle"
-                some = self._any(block.guard)
+                lanes, some = self._any(block.guard)
                 self.lines.append(f"br i1 {some}, label %run{label}, label %{skip}{label} idle{label}:")
-                busy = "true" if block.busy < 0 else self._any(block.busy)
+                busy = "true" if block.busy < 0 else self._any(block.busy)[1]
                 self.lines.append(
                     f"%leap{label} = select i1 {busy}, i64 1, i64 {CHUNK} br label %again{label} run{label}:"
                 )
+                if block.index >= 0:
+                    self.lines.append(f"%row{label} = zext i32 {self._first(block.index, lanes)} to i64")
             else:
                 stack.pop()
                 self.lines.append(
@@ -120,9 +124,20 @@ class Emitter:
                 self.lines.append(f"br i1 {more}, label %top{label}, label %end{label} end{label}:")
         self.lines.append("ret void }")
 
-    def _any(self, test: int) -> str:
+    def _any(self, test: int) -> tuple[str, str]:
+        """A bit for each lane, and whether any is set."""
         mask = self._let(f"bitcast {self.types[BOOL]} {self._read(test, {})} to i{self.lanes}")
-        return self._let(f"icmp ne i{self.lanes} {mask}, 0")
+        return mask, self._let(f"icmp ne i{self.lanes} {mask}, 0")
+
+    def _first(self, value: int, lanes: str) -> str:
+        """An integer's value in the first of some lanes."""
+        self.globals["declare i32 @llvm.cttz.i32(i32, i1)"] = None
+        lane = self._let(
+            f"call i32 @llvm.cttz.i32(i32 {self._let(f'zext i{self.lanes} {lanes} to i32')}, i1 true)"
+        )
+        slot = self._address(self._offset(value >> 1))
+        address = self._let(f"getelementptr i32, {self.pointer} {slot}, i32 {lane}")
+        return self._let(f"load i32, {self.pointer} {address}")
 
     def _straight(self, nodes: list[int]) -> None:
         graph, slots, known = self.graph, self.plan.slots, {}
@@ -130,8 +145,12 @@ class Emitter:
             operation, _, *values = graph.nodes[node]
             if operation == "item":
                 result = self._read_table(values, "%item")
-            elif operation in ("accumulate", "scatter"):
-                (self._scatter if operation == "scatter" else self._accumulate)(node, known)
+            elif operation == "counter":
+                result = self._splat("i32", self._let("trunc i64 %item to i32"))
+            elif operation in ("load", "lookup"):
+                result = self._gather(node, known)
+            elif operation in ("accumulate", "overwrite"):
+                self._accumulate(node, known)
                 continue
             else:
                 result = self._compute(node, [self._read(value, known) for value in values])
@@ -140,35 +159,42 @@ class Emitter:
                 self._store(node, result, self._address(self._offset(node)))
 
     def _accumulate(self, node: int, known: dict[int, str]) -> None:
-        _, kind, value, begun, guard, *cells = self.graph.nodes[node]
+        operation, kind, value, begun, guard, *cells = self.graph.nodes[node]
         address, vector, new = self._lookup(cells, "%item"), self._type(node), self._read(value, known)
         if begun != self.graph.zero[BOOL]:
             old = self._let(f"load {vector}, {self.pointer} {address}")
             old = self._select(vector, self._read(begun, known), old, "zeroinitializer")
-            total = self._let(f"{'f' * (kind in FLOATS)}add {vector} {old}, {new}")
-            new = self._select(vector, self._read(guard, known), total, old)
+            if operation == "accumulate":
+                new = self._let(f"{'f' * (kind in FLOATS)}add {vector} {old}, {new}")
+            new = self._select(vector, self._read(guard, known), new, old)
         self._store(node, new, address)
 
-    def _scatter(self, node: int, known: dict[int, str]) -> None:
-        """Each lane looks up the cell that it names, and writes its own part of it."""
-        _, kind, value, place, guard, *cells = self.graph.nodes[node]
-        lanes, (offsets, first), integers = self.lanes, self._offsets(cells), self.types["i32"]
-        index, mask = (f"{self._type(x >> 1)} {self._read(x, known)}" for x in (place, guard))
-        if (key := (self._table(offsets), f"{index} {kind}")) not in self.looked_up:
-            entries = self._let(f"getelementptr i32, ptr {key[0]}, {index}")
-            function = f"{integers} @llvm.masked.gather.v{lanes}i32.v{lanes}p0"
-            self.globals[f"declare {function}(<{lanes} x ptr>, i32, {self.types[BOOL]}, {integers})"] = None
-            found = self._let(
-                f"call {function}(<{lanes} x ptr> {entries}, i32 4, {mask}, {integers} zeroinitializer)"
+    def _gather(self, node: int, known: dict[int, str]) -> str:
+        """Each lane reads at its own index: in read-only memory, or in its part of a run of inputs."""
+        operation, kind, index, first, *column = self.graph.nodes[node]
+        integers, places, size = self.types["i32"], self._read(index, known), _BITS[kind] // 8
+        if operation == "lookup":
+            if (first, kind) not in self.shared:
+                self.shared[first, kind] = self._table(self.graph.tables[self.graph.number(first)], kind)
+            pointer = "ptr"
+            base = self._let(
+                f"getelementptr {kind}, ptr {self.shared[first, kind]}, i32 {self.graph.number(*column)}"
             )
-            parts = ", ".join(f"i32 {lane * _BITS[kind] // 8}" for lane in range(lanes))
-            self.looked_up[key] = self._let(f"add {integers} {found}, <{parts}>")
-        base, pointers = self._address(first), f"<{lanes} x {self.pointer}>"
-        addresses = self._let(f"getelementptr i8, {self.pointer} {base}, {integers} {self.looked_up[key]}")
-        function = f"void @llvm.masked.scatter.v{lanes}{'f' if kind in FLOATS else 'i'}{_BITS[kind]}"
-        self.globals[f"declare {function}({self.types[kind]}, {pointers}, i32, {self.types[BOOL]})"] = None
-        new = f"{self.types[kind]} {self._read(value, known)}"
-        self.lines.append(f"call {function}({new}, {pointers} {addresses}, i32 4, {mask})")
+        else:
+            pointer, base = self.pointer, self._address(self._offset(first >> 1))
+            if first >> 1 not in self.packed:
+                slots = self._let(f"mul {integers} {places}, splat (i32 {self.stride // size})")
+                places = self._let(
+                    f"add {integers} {slots}, <{', '.join(f'i32 {i}' for i in range(self.lanes))}>"
+                )
+        pointers, vector, mask = f"<{self.lanes} x {pointer}>", self.types[kind], self.types[BOOL]
+        addresses = self._let(f"getelementptr {kind}, {pointer} {base}, {integers} {places}")
+        name = f"v{self.lanes}{'f' if kind in FLOATS else 'i'}{_BITS[kind]}.v{self.lanes}p{int(pointer != 'ptr')}"
+        self.globals[f"declare {vector} @llvm.masked.gather.{name}({pointers}, i32, {mask}, {vector})"] = None
+        return self._let(
+            f"call {vector} @llvm.masked.gather.{name}({pointers} {addresses}, i32 {size}, "
+            f"{mask} splat (i1 true), {vector} poison)"
+        )
 
     def _roll(self, nodes: list[int]) -> None:
         columns = list(zip(*(operands(self.graph, node) for node in nodes), strict=True))
@@ -224,12 +250,12 @@ class Emitter:
             f"shufflevector {vector} {first}, {vector} poison, {self.types['i32']} zeroinitializer"
         )
 
-    def _table(self, numbers: np.ndarray) -> str:
-        data = numbers.astype("<i4").tobytes()
+    def _table(self, numbers: np.ndarray, kind: str = "i32") -> str:
+        data = numbers.astype(DTYPES[kind]).tobytes()
         if data not in self.tables:
             name = self.tables[data] = f"@table{len(self.tables)}"
             text = "\\" + data.hex("\\")
-            self.globals[f'{name} = private constant [{len(data)} x i8] c"{text}", align 4'] = None
+            self.globals[f'{name} = private constant [{len(data)} x i8] c"{text}", align 32'] = None
         return self.tables[data]
 
     def _entry(self, numbers: np.ndarray, row: str) -> str:
@@ -280,7 +306,9 @@ class Emitter:
             return self._let(f"{test} {self.types[source]} {listed}")
         if operation in ("convert", "bitcast"):
             cast = operation if operation == "bitcast" else _cast(source, kind)
-            return self._let(f"{cast} {self.types[source]} {listed} to {vector}")
+            result = self._let(f"{cast} {self.types[source]} {listed} to {vector}")
+            # Out of range, this would be poison, which no later bound on an index could contain.
+            return self._let(f"freeze {vector} {result}") if cast == "fptosi" else result
         if operation in ("max", "min"):
             # One instruction passes on a NaN in one operand, which is enough beside a constant.
             constant = [not rolled and graph.number(value) is not None for value in values]

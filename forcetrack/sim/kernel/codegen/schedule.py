@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from forcetrack.sim.kernel.codegen.allocate import Piece, Schedule, allocate
-from forcetrack.sim.kernel.ir.graph import Block, Graph
+from forcetrack.sim.kernel.ir.graph import ADDRESSED, Block, Graph
 from forcetrack.sim.kernel.ir.liveness import live_nodes, operands, sink
 
 PIECE = 400  # [operations] Longer pieces store fewer values, and compile slower per operation.
@@ -39,7 +39,7 @@ class _Order:
         sink(graph, self.live, outputs)
         batches = defaultdict(list)
         for node in sorted(self.live - self.placed):
-            if graph.nodes[node][0] not in ("cell", "item"):
+            if graph.nodes[node][0] not in ("cell", *ADDRESSED):
                 batches[graph.batches[node], self._signature(node)].append(node)
         self.shortest = _shortest_roll([len(batch) for batch in batches.values()])
         self.rolls = {n: b for b in batches.values() if len(b) >= self.shortest for n in b}
@@ -111,9 +111,10 @@ class _Order:
         for test in block.tests:
             self.demand(test)
         self.steps[block].append(Piece("test", block=block))
-        if block.kind == "loop":
-            self._update(block, after)
-        else:
+        new = self._prepare(block, after) if block.kind == "loop" else {}
+        for writer in filter(self._writes, block.writers):
+            self._open(writer)
+        if block.kind != "loop":
             self.assign(block, after)
         columns = defaultdict(list)
         for each in block.sums:
@@ -125,29 +126,38 @@ class _Order:
                     before.update((cell, block.before[cell]) for cell in cells)
                 elif graph.blocks[cells[0] >> 1] is block:
                     self.reserved[block] += [cell >> 1 for cell in cells]
-                operation = "accumulate" if each.place < 0 else "scatter"
-                node = (operation, graph.nodes[each.value >> 1][1], *each.reads, block.guard, *cells)
+                operation = "overwrite" if each.overwrites else "accumulate"
+                mask = block.guard if each.mask < 0 else each.mask
+                node = (operation, graph.nodes[each.value >> 1][1], each.value, each.begun, mask, *cells)
                 self.demand(graph.append(node, block))
+        self._update(block, new)
         self.records += [
             [cell >> 1 for row in zip(*x, strict=True) for cell in row] for x in columns.values()
         ]
         self.assign(block.parent, before)
         self.steps[block.parent].append(block)
 
+    def _writes(self, block: Block) -> bool:
+        own = any(cell >> 1 in self.live for each in block.sums for cell in each.cells)
+        return own or any(map(self._writes, block.writers))
+
+    def _prepare(self, block: Block, values: dict[int, int]) -> dict[int, int]:
+        """Place the next value of each cell of a loop that changes."""
+        new = {}
+        for cell, value in values.items():
+            if value != cell:
+                new[cell] = 2 * self._copy(value, block) if value & ~1 in values else value
+                self.demand(new[cell])
+        return new
+
     def _update(self, block: Block, values: dict[int, int]) -> None:
         """Overwrite the cells of a loop, after the last read of any of them."""
         graph, writes = self.graph, []
         for cell, value in values.items():
-            kind = graph.nodes[cell >> 1][1]
-            if value == cell:
-                continue
-            if value & ~1 in values:
-                value = 2 * self._copy(value, block)
-            self.demand(value)
-            writes.append(graph.append(("select", kind, block.guard, value, cell), block) >> 1)
+            writes.append(
+                graph.append(("select", graph.nodes[cell >> 1][1], block.guard, value, cell), block) >> 1
+            )
             self.homes[writes[-1]] = cell >> 1
-        if block.last and any(cell >> 1 in self.live for each in block.last.sums for cell in each.cells):
-            self._open(block.last)
         last = [node for node in writes if self.homes[node] == block.guard >> 1]
         self._place([node for node in writes if node not in last])
         self._place(last)

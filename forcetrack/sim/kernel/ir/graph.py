@@ -25,6 +25,7 @@ DTYPES: dict[str, Any] = {
     "double": np.float64,
 }
 CHUNK = 16  # [items] of a sweep that are skipped at once if all are idle
+ADDRESSED = ("counter", "item", "load", "lookup")  # operations that find their operands in ways of their own
 FLOATS = ("float", "double")
 _TYPES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
 
@@ -67,11 +68,12 @@ class Sum(NamedTuple):
     value: int
     begun: int  # Whether the cell holds anything yet.
     cells: list[int]  # of each item
-    place: int = -1  # If given, it overwrites the cell with this number, which may differ by lane.
+    mask: int = -1  # The lanes that take part, if not all of those that run the block.
+    overwrites: bool = False
 
     @property
     def reads(self) -> list[int]:
-        return [self.value, self.begun if self.place < 0 else self.place]
+        return [value for value in (self.value, self.begun, self.mask) if value >= 0]
 
 
 @dataclass(eq=False)
@@ -88,13 +90,14 @@ class Block:
     after: dict[int, int] = field(default_factory=dict)  # cell -> its value after each pass
     sums: list[Sum] = field(default_factory=list)
     busy: int = -1  # Whether any item in the chunk of a sweep's item is active.
-    last: "Block | None" = None  # a sweep that updates some cells of a loop, in place of `after`
+    writers: "list[Block]" = field(default_factory=list)  # inner blocks whose sums go to outer cells
+    index: int = -1  # Each pass of a waterfall loop takes its item from a lane of this value.
     first: int = 0  # the first value that a loop makes
     items: int = 0  # the number of passes of a sweep
 
     @property
     def tests(self) -> list[int]:
-        return [test for test in (self.guard, self.busy) if test >= 0]
+        return [test for test in (self.guard, self.busy, self.index) if test >= 0]
 
 
 class Graph:
@@ -106,6 +109,7 @@ class Graph:
         self.blocks: list[Block] = []  # of each node
         self.batches: list[int] = []  # Nodes of a batch that do the same thing are independent.
         self.root = self.block = Block("program")
+        self.tables: list[np.ndarray] = []  # read-only memory that all lanes share
         self._batch = 0
         self._known: dict[Node, int] = {}
         self._constants: dict[Node, int] = {}
@@ -152,6 +156,20 @@ class Graph:
         values = [self.constant(number, type_of(dtype)) for number in numbers]
         return np.array(values, np.int64)[where].reshape(np.shape(array))
 
+    def table(self, array: np.ndarray) -> int:
+        """A constant that stands for an array in read-only memory."""
+        if not any(array is known for known in self.tables):
+            self.tables.append(array)
+        return self.constant([array is known for known in self.tables].index(True), "i32")
+
+    def are_inputs(self, values: Values) -> bool:
+        """Whether these are a run of the program's inputs, which lie side by side in the workspace."""
+        if not values.size or (ends := values.flat[[0, -1]]).item(0) & 1:
+            return False
+        return (
+            all(self.nodes[end >> 1][0] == "input" for end in ends) and (np.diff(values.ravel()) == 2).all()
+        )
+
     def number(self, value: int) -> Any:
         """The number that a value is known to hold, or None."""
         node = self.nodes[value >> 1]
@@ -187,6 +205,8 @@ class Graph:
                 return value
             return resolve(node[3 if tests[node[2]] else 4])
 
+        if self.are_inputs(values):
+            return values
         return np.array([resolve(value) for value in values.ravel().tolist()], np.int64).reshape(values.shape)
 
     def _map(self, operation: str, kind: str, operands: tuple[Values, ...]) -> Values:

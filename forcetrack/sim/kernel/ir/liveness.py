@@ -12,15 +12,21 @@ def operands(graph: Graph, node: int) -> Sequence[int]:
     return () if entry[0] == "constant" else entry[2:]
 
 
+def _tests(block: Block | None) -> list[int]:
+    return [] if block is None else [*block.tests, *_tests(block.parent)]
+
+
 def live_nodes(graph: Graph, outputs: list[int]) -> set[int]:
     feeds: dict[int, list[int]] = defaultdict(list)
     for block in set(graph.blocks):
         for each in block.sums:
-            sources = [*each.reads, *block.tests]
+            # Any cell may be the one that a lane names, so those of a waterfall live or die together.
+            feeds[each.cells[0]] += each.cells if block.index >= 0 else ()
+            sources = [*each.reads, *_tests(block), *each.cells[: block.index >= 0]]
             for cell in set(each.cells):
                 feeds[cell] += sources
         for cell, value in (*block.before.items(), *block.after.items()):
-            feeds[cell] += [value, block.guard]
+            feeds[cell] += [value, *block.tests]
     live, stack = set(), list(outputs)
     while stack:
         node = stack.pop() >> 1

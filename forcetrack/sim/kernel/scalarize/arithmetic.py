@@ -10,7 +10,6 @@ from jax.extend.core import JaxprEqn
 
 from forcetrack.sim.kernel.ir.graph import BOOL, FLOATS, Graph, KernelError, Values, type_of
 from forcetrack.sim.kernel.scalarize import shape_ops
-from forcetrack.sim.kernel.scalarize.sweep_lowering import scatter_rows
 
 
 def _kind(eqn: JaxprEqn) -> str:
@@ -167,23 +166,8 @@ def _gather(graph: Graph, eqn: JaxprEqn, operand: Values, indices: Values) -> Va
     return np.concatenate([operand.ravel(), [fill]])[places]
 
 
-def _sets_rows_at_run_time(graph: Graph, eqn: JaxprEqn, indices: Values) -> bool:
-    """As `x.at[places].set(rows, mode="drop")` does."""
-    shape, rows = _operand(eqn).shape, _operand(eqn, 2).shape
-    numbers = lax.ScatterDimensionNumbers(tuple(range(1, len(shape))), (0,), (0,))
-    return (
-        (eqn.params["dimension_numbers"], eqn.params["mode"]) == (numbers, lax.GatherScatterMode.FILL_OR_DROP)
-        and (indices.shape, rows) == ((len(indices), 1), (len(indices), *shape[1:]))
-        and _kind(eqn) != BOOL
-        and 0 not in shape
-        and None in map(graph.number, indices.ravel().tolist())
-    )
-
-
 def _scatter(operation: str | None, graph: Graph, eqn: JaxprEqn, *operands: Values) -> Values:
     operand, indices, updates = operands
-    if operation is None and _sets_rows_at_run_time(graph, eqn, indices):
-        return scatter_rows(graph, operand, indices[:, 0], updates)
     places = _addresses(graph, eqn, indices, updates.shape).ravel()
     result, places, updates = operand.flatten(), places[places >= 0], updates.ravel()[places >= 0]
     while places.size:  # Each round takes one update for each place.

@@ -1,6 +1,7 @@
 """Walk a jaxpr and build its scalar graph, with control flow that is decided lane by lane."""
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,11 +10,15 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from forcetrack.sim.kernel.ir.graph import BOOL, Block, Graph, KernelError, Values, type_of
+from forcetrack.sim.kernel.scalarize import dynamic_rows
 from forcetrack.sim.kernel.scalarize.arithmetic import RULES, equals
+from forcetrack.sim.kernel.scalarize.dynamic_rows import Rows
 from forcetrack.sim.kernel.scalarize.shape_ops import MOVES
 from forcetrack.sim.kernel.scalarize.sweep_lowering import Items, update_active_rows
 from forcetrack.sim.kernel.scalarize.transcendental import DEFINITIONS
 from forcetrack.sim.kernel.tracing.flat_jaxpr import WRAPPERS
+from forcetrack.sim.kernel.tracing.indexing import gathering, scattering
+from forcetrack.sim.kernel.tracing.sweep import Indirect
 
 # Once derivatives have been taken, these too only wrap a jaxpr.
 _CALLS = {
@@ -49,6 +54,8 @@ class Expander:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.running = graph.one[BOOL]  # True in the lanes that take the current block.
+        self.in_place: set[int] = set()  # the ids of the scatters that write the carry of an open loop
+        self.readers: dict[Block, Rows] = {}
 
     def program(self, program: Any) -> tuple[list[Values], list[Values]]:
         """The inputs and the outputs of a program."""
@@ -84,6 +91,12 @@ class Expander:
         name, params = eqn.primitive.name, eqn.params
         if name in MOVES:
             return MOVES[name](*operands, **params)
+        if name in ("gather", "scatter", "scatter-add") and self._moves_rows(eqn, operands[1]):
+            return self._gather(eqn, *operands) if name == "gather" else self._scatter(eqn, *operands)
+        if name == "lookup":
+            return dynamic_rows.lookup(self.graph, params["table"].array, operands[0], params["dtype"])
+        if name == "nonzero":
+            return dynamic_rows.nonzero(self.graph, self.running, operands[0], params["capacity"])
         if name in RULES:
             return RULES[name](self.graph, eqn, *operands)
         if name in _CALLS:
@@ -97,6 +110,37 @@ class Expander:
             f"the kernel cannot lower the operation {name!r}; write it with others, or run the "
             "function under XLA"
         )
+
+    def _moves_rows(self, eqn: JaxprEqn, indices: Values) -> bool:
+        """Whether it reads or writes whole rows at run-time indices, and skips those that are out of range."""
+        table: Any = eqn.invars[0].aval
+        is_gather, extra = eqn.primitive.name == "gather", indices.shape[:-1]
+        rows: Any = eqn.outvars[0].aval if is_gather else eqn.invars[2].aval
+        numbers = (gathering if is_gather else scattering)(table.ndim, len(extra))
+        return (
+            (eqn.params["dimension_numbers"], eqn.params["mode"])
+            == (numbers, jax.lax.GatherScatterMode.FILL_OR_DROP)
+            and rows.shape == (*extra, *table.shape[1:])
+            and table.size > 0
+            and (is_gather or table.dtype != np.bool_)
+            and (id(eqn) in self.in_place or None in map(self.graph.number, indices.ravel().tolist()))
+        )
+
+    def _gather(self, eqn: JaxprEqn, rows: Values, indices: Values) -> Values:
+        result: Any = eqn.outvars[0].aval
+        fill = self.graph.constant(eqn.params["fill_value"] or 0, type_of(result.dtype))
+        reader = self.readers.setdefault(self.graph.block, Rows(self.graph, self.running))
+        found = [reader.read(rows, index, fill) for index in indices.ravel().tolist()]
+        return np.array(found, np.int64).reshape(result.shape)
+
+    def _scatter(self, eqn: JaxprEqn, old: Values, indices: Values, rows: Values) -> Values:
+        places, rows = indices.ravel(), rows.reshape(indices.size, *old.shape[1:])
+        overwrites = eqn.primitive.name == "scatter"
+        if id(eqn) not in self.in_place:
+            return dynamic_rows.scatter(self.graph, self.running, old, places, rows, overwrites)
+        for place, row in zip(places.tolist(), rows, strict=True):
+            Rows(self.graph, self.running).write(old, place, row, overwrites)
+        return old
 
     def _within(self, block: Block, traced: Any, operands: Sequence[Values]) -> list[Values]:
         outer, self.running = self.running, block.guard
@@ -154,8 +198,11 @@ class Expander:
         guard = graph.fresh("cell", BOOL, (), block)
         block.guard = int(guard)
         block.before = _pairs([*cells, guard], [*start, test(self.running, start)])
+        writes = _sole_writes(params["body_jaxpr"].jaxpr, len(body_consts))
+        self.in_place |= writes
         with graph.inside(block):
             carry = self._within(block, params["body_jaxpr"], body_consts + cells)
+            self.in_place -= writes
             block.after = _pairs([*cells, guard], [*carry, test(block.guard, carry)])
             for arrays in sorted(zip(cells, start, carry, strict=True), key=lambda x: -x[0].size)[:1]:
                 update_active_rows(graph, block, *arrays)
@@ -180,14 +227,44 @@ class Expander:
         avals: list[Any] = [var.aval for var in eqn.outvars]
         if not items.active:
             return [np.full(aval.shape, graph.zero[type_of(aval.dtype)]) for aval in avals]
-        with graph.inside(items.block):
-            rows = list(map(items.operand, operands, eqn.params["picks"]))
-            items.block.guard = graph.scalar("and", BOOL, self.running, int(rows[0]))
-            results = self._within(items.block, eqn.params["program"].jaxpr, rows)
-        return [
-            items.result(values, bins, aval.shape[0], type_of(aval.dtype))
-            for aval, values, bins in zip(avals, results, eqn.params["bins"], strict=True)
-        ]
+        picks, bins, block = eqn.params["picks"], eqn.params["bins"], items.block
+        with graph.inside(block):
+            rows: list[Any] = [
+                None if isinstance(of, Indirect) else items.operand(x, of)
+                for x, of in zip(operands, picks, strict=True)
+            ]
+            block.guard = graph.scalar("and", BOOL, self.running, int(rows[0]))
+            indirect = Rows(graph, block.guard)
+            for place, (of, var) in enumerate(zip(picks, eqn.invars, strict=True)):
+                if isinstance(of, Indirect):
+                    zero = graph.zero[type_of(var.aval.dtype)]  # ty: ignore
+                    rows[place] = indirect.read(operands[place], int(rows[of.operand]), zero)
+            results = self._within(block, eqn.params["program"].jaxpr, rows)
+
+        def collect(aval: Any, values: Values, into: Any) -> Values:
+            kind = type_of(aval.dtype)
+            if not isinstance(into, Indirect):
+                return items.result(values, into, aval.shape[0], kind)
+            totals = np.full((into.length, values.size), graph.zero[kind])
+            distinct, where = np.unique(values.ravel(), return_inverse=True)
+            cells = dynamic_rows.cells_like(graph, block, totals[:, : len(distinct)], kind)
+            with graph.inside(block):
+                indirect.write(cells, int(rows[into.operand]), distinct, overwrites=False)
+            return np.where(values.ravel() == graph.zero[kind], totals, cells[:, where]).reshape(aval.shape)
+
+        return list(map(collect, avals, results, bins))
+
+
+def _sole_writes(body: Any, consts: int) -> set[int]:
+    """The ids of the scatters that alone touch a part of a loop's carry, and so need no copy of it."""
+    uses = Counter(map(id, [*body.outvars, *(var for eqn in body.eqns for var in eqn.invars)]))
+    ends = {id(before): after for before, after in zip(body.invars[consts:], body.outvars, strict=True)}
+    return {
+        id(eqn)
+        for eqn in body.eqns
+        if eqn.primitive.name in ("scatter", "scatter-add") and ends.get(id(eqn.invars[0])) is eqn.outvars[0]
+        if uses[id(eqn.invars[0])] == uses[id(eqn.outvars[0])] == 1
+    }
 
 
 def _pairs(cells: Sequence[Values], values: Sequence[Values]) -> dict[int, int]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from forcetrack.sim.kernel.ir.graph import BOOL, CHUNK, Block, Graph, Sum, Values
-from forcetrack.sim.kernel.tracing.sweep import Bins
+from forcetrack.sim.kernel.tracing.sweep import Bins, is_shared
 
 _DEEPEST = 6  # [additions] that are searched for such selections, and moved into the sweep with them
 
@@ -18,17 +18,17 @@ Term = tuple[int, int]  # a test, and the value that counts where it holds
 
 
 class Items:
-    """Those that are known never to be active are left out."""
+    """Those that are known never to be active are left out, unless the items are `numbered`."""
 
-    def __init__(self, graph: Graph, active: Values) -> None:
+    def __init__(self, graph: Graph, active: Values, numbered: bool = False) -> None:
         self.graph, self.true, self.false = graph, graph.one[BOOL], graph.zero[BOOL]
-        self.kept = np.flatnonzero(active != self.false)
+        self.kept = np.flatnonzero((active != self.false) | numbered)
         self.active = active[self.kept].tolist()
         self.block = Block("sweep", graph.block, items=len(self.kept))
         self.implied = [self._conjuncts(test) for test in self.active]
         self.tested: dict[tuple[int, ...], int] = {}
         self.touches: dict[Bins | None, tuple[int, Values]] = {}
-        if len(self.kept) > CHUNK:
+        if len(self.kept) > CHUNK and set(self.active) != {self.true}:
             coarse = [self._halves(test)[0] for test in self.active]
             chunks = np.pad(coarse, (0, -len(self.kept) % CHUNK), constant_values=self.false)
             busy, *rest = chunks.reshape(-1, CHUNK).T
@@ -60,14 +60,16 @@ class Items:
             return column[0]
         return self.graph.append(("item", self.graph.nodes[column[0] >> 1][1], *column), self.block)
 
-    def operand(self, rows: Values, pick: Bins | None) -> Values:
+    def operand(self, rows: Values, pick: Bins | None, depth: int = _DEEPEST) -> Values:
         """The value of an operand inside the sweep."""
+        if is_shared(pick):
+            return rows[0, ...]
         index = self.kept if pick is None else np.take(pick.index, self.kept)
         columns = rows.reshape(len(rows), -1)[index].T.tolist()
         if columns and self.graph.nodes[columns[0][0] >> 1][1] == BOOL:
             values = list(map(self._test, columns))
         else:
-            values = [self._unmasked(column, 0 if pick else _DEEPEST) for column in columns]
+            values = [self._unmasked(column, 0 if pick else depth) for column in columns]
         return np.array(values, np.int64).reshape(rows.shape[1:])
 
     def _terms(self, value: int, depth: int) -> list[Term] | None:
@@ -135,23 +137,6 @@ class Items:
         return totals.reshape(rows, *values.shape)
 
 
-def scatter_rows(graph: Graph, old: Values, places: Values, rows: Values) -> Values:
-    """Overwrite rows at places that are computed at run time. One that is out of range costs only a test."""
-    kind, integer = (graph.nodes[x.flat[0] >> 1][1] for x in (old, places))
-    below = graph.apply("lt", BOOL, places, np.array(graph.constant(len(old), integer)))
-    valid = graph.apply("and", BOOL, below, graph.apply("le", BOOL, np.array(graph.zero[integer]), places))
-    items = Items(graph, valid)
-    if not items.active:
-        return old
-    block, cells = items.block, graph.fresh("cell", kind, (len(old), old[0].size), items.block)
-    block.before = dict(zip(cells.ravel().tolist(), old.ravel().tolist(), strict=True))
-    with graph.inside(block):
-        block.guard, place = (int(items.operand(x, None)) for x in (valid, places))
-        columns = zip(items.operand(rows, None).ravel().tolist(), cells.T.tolist(), strict=True)
-        block.sums = [Sum(value, items.false, own, place) for value, own in columns]
-    return cells.reshape(old.shape)
-
-
 def update_active_rows(graph: Graph, loop: Block, cells: Values, before: Values, after: Values) -> None:
     """If rows of a loop's carry start and stay zero where a test fails, update them by a sweep that skips those."""
     if cells.ndim != 2 or len(cells) <= CHUNK or not cells.size:
@@ -174,6 +159,6 @@ def update_active_rows(graph: Graph, loop: Block, cells: Values, before: Values,
     items.block.sums = [
         Sum(value, items.false, own) for value, own in zip(new.tolist(), cells.T.tolist(), strict=True)
     ]
-    loop.last = items.block
+    loop.writers.append(items.block)
     for cell in cells.ravel().tolist():
         del loop.after[cell]

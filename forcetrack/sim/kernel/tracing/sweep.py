@@ -17,7 +17,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from forcetrack.sim.kernel.tracing.indexing import select
+from forcetrack.sim.kernel.tracing.indexing import rows_at, select, set_rows
 from forcetrack.sim.kernel.tracing.program import Program, Spec, pull_back, push_forward
 
 _sweep = Primitive("sweep")
@@ -30,22 +30,38 @@ class Bins(NamedTuple):
     sparse: bool  # They are not cleared first, which pays if they are wide or most stay empty.
 
     @classmethod
-    def of(cls, index: Any, length: int, sparse: bool = False) -> "Bins":
+    def of(cls, index: Any, length: int, sparse: bool = False) -> "Bins | _Computed":
+        """If `index` is traced, an item whose bin is out of range adds to none."""
+        if isinstance(index, jax.Array):
+            return _Computed(index, length)
         return cls(tuple(np.asarray(index, int).tolist()), length, sparse)
+
+
+class Indirect(NamedTuple):
+    """Bins, or rows of a table, whose index is an operand of the sweep."""
+
+    operand: int
+    length: int
+
+
+class _Computed(NamedTuple):
+    places: Array
+    length: int
 
 
 @dataclass(frozen=True)
 class _Picked:
     rows: Array
-    index: np.ndarray
+    index: Any
 
 
 def pick(tables: Any, index: Any) -> Any:
     """Stands for `table[index]` among the items of a sweep, and costs nothing for an idle item.
 
-    `index` has a number or a row of numbers for each item.
+    `index` has a number or a row of numbers for each item. If it is traced, one out of range picks zeros.
     """
-    return jax.tree.map(lambda rows: _Picked(jnp.asarray(rows), np.asarray(index, np.int32)), tables)
+    index = index if isinstance(index, jax.Array) else np.asarray(index, np.int32)
+    return jax.tree.map(lambda rows: _Picked(jnp.asarray(rows), index), tables)
 
 
 def sweep(
@@ -53,7 +69,7 @@ def sweep(
     active: Array,
     items: Any,
     shared: Any,
-    bins: Sequence[Bins | None],
+    bins: Sequence[Bins | _Computed | None],
     unroll: bool = False,
 ) -> list[Any]:
     """Map `function(active, item, shared)`, which returns one pytree for each entry of `bins`.
@@ -61,6 +77,7 @@ def sweep(
     A result with no bins keeps a row for each item. An item that is not active gives zeros. The function
     may not close over tracers. `unroll` writes out each item instead, which is faster for a few that are
     often active; the function must then return those zeros itself, or the caller ignore what it returns.
+    No index may then be traced.
     """
     if unroll:
         items = jax.tree.map(lambda x: select(x.rows, x.index) if isinstance(x, _Picked) else x, items)
@@ -68,12 +85,22 @@ def sweep(
         return [jax.tree.map(partial(_collect, into), x) for x, into in zip(results, bins, strict=True)]
     spread = pick(jax.tree.map(lambda x: jnp.expand_dims(x, 0), shared), np.zeros(len(active)))
     leaves, structure = jax.tree.flatten((active, items, spread))
-    operands, picks = zip(*(pair for leaf in leaves for pair in _columns(leaf)), strict=True)
+    columns = [pair for leaf in leaves for pair in _columns(leaf)]
+    indices: list[Array] = []
+
+    def placed(bins: Any) -> Bins | Indirect | None:
+        if not isinstance(bins, _Computed):
+            return bins
+        indices.append(bins.places.astype(np.int32))
+        return Indirect(len(columns) + len(indices) - 1, bins.length)
+
+    picks, into_bins = tuple(placed(of) for _, of in columns), list(map(placed, bins))
+    operands, picks = (*(x for x, _ in columns), *indices), picks + (None,) * len(indices)
 
     def of_columns(*row: Array) -> Sequence[Any]:
         rest = iter(row)
         stacked = [
-            jnp.stack([next(rest) for _ in x.index.T])
+            jnp.stack([next(rest) for _ in range(x.index.shape[1])])
             if isinstance(x, _Picked) and x.index.ndim > 1
             else next(rest)
             for x in leaves
@@ -86,18 +113,19 @@ def sweep(
     )
     flat = partial(jax.core.eval_jaxpr, traced.jaxpr, traced.consts)
     program = Program(flat, inputs, tuple(map(Spec.of, traced.out_avals)))
-    each = tuple(into for x, into in zip(shapes, bins, strict=True) for _ in jax.tree.leaves(x))
+    each = tuple(into for x, into in zip(shapes, into_bins, strict=True) for _ in jax.tree.leaves(x))
     results = _sweep.bind(*operands, program=program, picks=picks, bins=each)
     return list(jax.tree.structure(shapes).unflatten(results))
 
 
-def _columns(leaf: Any) -> list[tuple[Array, Bins | None]]:
+def _columns(leaf: Any) -> list[tuple[Array, Any]]:
     if not isinstance(leaf, _Picked):
         return [(jnp.asarray(leaf), None)]
-    return [(leaf.rows, Bins.of(column, len(leaf.rows))) for column in np.atleast_2d(leaf.index.T)]
+    columns = list(leaf.index.T) if leaf.index.ndim > 1 else [leaf.index]
+    return [(leaf.rows, Bins.of(column, len(leaf.rows))) for column in columns]
 
 
-def _collect(bins: Bins | None, rows: Array) -> Array:
+def _collect(bins: Any, rows: Array) -> Array:
     return rows if bins is None else jax.ops.segment_sum(rows, np.array(bins.index), bins.length)
 
 
@@ -105,8 +133,24 @@ def _dense(*operands: Array, program: Program, picks: Any, bins: Any) -> list[Ar
     def one(*row: Array) -> list[Array]:
         return [jnp.where(row[0], x, jnp.zeros_like(x)) for x in program(*row)]
 
-    rows = (x if of is None else select(x, of.index) for x, of in zip(operands, picks, strict=True))
-    return list(map(_collect, bins, jax.vmap(one)(*rows)))
+    def spread(rows: Array, of: Any) -> Array:
+        if isinstance(of, Indirect):
+            return rows_at(rows, operands[of.operand])
+        return rows if of is None else rows[0] if is_shared(of) else select(rows, of.index)
+
+    def collect(into: Any, rows: Array) -> Array:
+        if not isinstance(into, Indirect):
+            return _collect(into, rows)
+        zeros = jnp.zeros((into.length, *rows.shape[1:]), rows.dtype)
+        return set_rows(zeros, operands[into.operand], rows, add=True)
+
+    axes = [None if is_shared(of) else 0 for of in picks]
+    return list(map(collect, bins, jax.vmap(one, axes)(*map(spread, operands, picks))))
+
+
+def is_shared(of: Any) -> bool:
+    """Whether all items pick the one row of a table."""
+    return isinstance(of, Bins) and of.length == 1
 
 
 @_sweep.def_abstract_eval
