@@ -11,9 +11,9 @@ import forcetrack
 ROOT = Path(forcetrack.__file__).parent
 # Each part of a package imports only those before it.
 ORDERS = {
-    "forcetrack": "errors files tables sim controllers training viz cli __main__",
-    "forcetrack.sim": "errors spatial kernel model dynamics collision constraints solver stepping loading engines "
-    "records pipeline rollouts analysis",
+    "forcetrack": "errors files tables menagerie sim controllers training viz cli __main__",
+    "forcetrack.sim": "errors spatial kernel model dynamics collision constraints solver stepping sensors system "
+    "loading engines records pipeline rollouts analysis",
     "forcetrack.sim.kernel": "tracing ir scalarize codegen runtime transforms",
     "forcetrack.training": "data config tasks trainers policies runs brax_env exporting identification",
 }

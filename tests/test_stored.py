@@ -60,5 +60,5 @@ def test_a_record_of_format_1_opens_whole(tmp_path):
     np.testing.assert_allclose(record.energy()[1][:, 0], [1.2536066, 1.1862495], rtol=1e-5)
     record.save(tmp_path / "again.npz")
     with np.load(STORED / "record1.npz") as before, np.load(tmp_path / "again.npz") as after:
-        for name in set(before) - {"about"}:
+        for name in set(before) - {"about", "parameters.pair_watched"}:
             np.testing.assert_array_equal(after[name], before[name])

@@ -4,9 +4,9 @@ from forcetrack.sim import pipeline
 from forcetrack.sim.errors import InputError, SceneError
 from forcetrack.sim.loading.scenes import load, loads
 from forcetrack.sim.model.state import Health, State
-from forcetrack.sim.model.system import System
 from forcetrack.sim.records.record import Record, load_record
 from forcetrack.sim.rollouts import rollout
+from forcetrack.sim.system import System
 
 __all__ = [
     "Health",

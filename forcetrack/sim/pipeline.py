@@ -15,11 +15,11 @@ from forcetrack.sim.dynamics import kinematics
 from forcetrack.sim.errors import InputError, as_argument, as_array
 from forcetrack.sim.loading.scenes import as_system
 from forcetrack.sim.model.state import Health, Motion, PairForces, State, Transform
-from forcetrack.sim.model.system import System
 from forcetrack.sim.model.topology import Topology
-from forcetrack.sim.stepping import assemble, geometry, substep, warm_start
+from forcetrack.sim.stepping import geometry, substep, warm_start
 from forcetrack.sim.stepping.assemble import Given
 from forcetrack.sim.stepping.substep import Gains
+from forcetrack.sim.system import System
 
 
 def init(system: Any, q: Any = None, qd: Any = None) -> State:
@@ -47,7 +47,7 @@ def step(system: Any, state: State, act: Any = None, mocap: Any = None, push: An
 
 
 def moved(system: System, state: State, act: Any, mocap: Any, push: Any) -> State:
-    """As `step` for a `packed` state, but `x`, `xd` and `gap`, which no step reads, are left as they were."""
+    """As `step` for an `unlisted` state, but `x`, `xd` and `gap`, which no step reads, are left as they were."""
     return _move(*_checked(system, state, act, mocap, push))
 
 
@@ -66,8 +66,7 @@ def _checked(system: Any, state: State, act: Any, mocap: Any, push: Any) -> tupl
 
 def blank_state(topology: Topology, dtype: Any) -> State:
     """A state of the right shapes, in NumPy."""
-    bodies, pairs = len(topology.tree.subtree) - 1, len(topology.pairs.geoms)
-    unknowns = assemble.unknowns(topology, dtype)
+    bodies, pairs = len(topology.tree.subtree) - 1, topology.pairs.rows
 
     def zeros(*shape: int) -> Any:
         return np.zeros(shape, dtype)
@@ -82,12 +81,13 @@ def blank_state(topology: Topology, dtype: Any) -> State:
         xd=Motion(zeros(bodies, 3), zeros(bodies, 3)),
         qf_constraint=zeros(topology.nv),
         pairs=PairForces(zeros(pairs, 3), zeros(pairs, 3), zeros(pairs), zeros(pairs, 3)),
-        gap=zeros(pairs),
-        warm_start=zeros(unknowns.rows.size + unknowns.points.size),
+        gap=zeros(len(topology.pairs.geoms)) if topology.pairs.has_gaps else None,
+        warm_start=zeros(sum(x.size for x in jax.tree.leaves(warm_start.shapes(topology, dtype)))),
         remainder=zeros(topology.nv),
         time=zeros(),
         steps=zeros().astype(np.int32),
         health=zeros().astype(np.int32),
+        listed=np.full(pairs, -1, np.int32) if topology.pairs.are_listed else None,
     )
 
 
@@ -136,38 +136,22 @@ def _loop(topology: Topology, key: str, structure: Any, shapes: tuple[Any, ...])
     given = structure.unflatten(shapes)
     blank = blank_state(topology, given.q.dtype)
     gains = Gains(*(getattr(blank, name) for name in Gains._fields[:-1]), blank.health.repeat(len(Health)))
-    found = assemble.unknowns(topology, given.q.dtype)
-    pack, unpack = (
-        functools.partial(x, topology) for x in (warm_start.pack_solution, warm_start.unpack_solution)
-    )
+    found = warm_start.Stored(blank.qd, warm_start.shapes(topology, given.q.dtype, topology.pairs.slots))
+    pack, unpack = (functools.partial(x, topology) for x in (warm_start.shortened, warm_start.restored))
     one = functools.partial(substep.advance, topology)
     return kernel.Loop(substep.start, one, (given, gains, found), key, pack, unpack)
 
 
-@functools.lru_cache(maxsize=128)
-def _repacker(function: Any, topology: Topology, key: str, native: bool) -> Any:
-    bound = functools.partial(function, topology)
-    return kernel.compiled(bound, native, key) if warm_start.is_used(topology) else bound
-
-
-def _repack(function: Any, system: System, state: State) -> State:
-    key = _key(system.topology, function.__name__, ())
-    convert = _repacker(function, system.topology, key, system.engine != "xla")
-    return state.replace(warm_start=convert(jax.lax.stop_gradient(state.warm_start)))
-
-
-def packed(system: System, state: State) -> State:
-    """With its warm start in the form that steps hand on."""
-    return _repack(warm_start.pack_warm_start, system, state)
-
-
-def unpacked(system: System, state: State) -> State:
-    return _repack(warm_start.unpack_warm_start, system, state)
+def unlisted(state: State) -> State:
+    """With every row of the forces free. Steps that follow with `moved` each add their pairs to the list."""
+    return state if state.listed is None else state.replace(listed=jnp.full_like(state.listed, -1))
 
 
 def require_fit(system: System, state: State) -> None:
     """Refuse a state that is not one of this scene."""
     blank = blank_state(system.topology, state.qdd.dtype)
+    if jax.tree.structure(state) != jax.tree.structure(blank):
+        raise InputError("the state is one of another scene; make it with pipeline.init")
     for (path, leaf), wanted in zip(jax.tree.leaves_with_path(state), jax.tree.leaves(blank), strict=True):
         if leaf.shape != wanted.shape:
             raise InputError(
@@ -181,7 +165,7 @@ def require_fit(system: System, state: State) -> None:
 @jax.jit
 def _step(system: System, state: State, act: Array, mocap: Array | None, push: Array | None) -> State:
     require_fit(system, state)
-    after = unpacked(system, _move(system, packed(system, state), act, mocap, push))
+    after = _move(system, unlisted(state), act, mocap, push)
     return described(system, after, state.mocap)
 
 
@@ -202,9 +186,11 @@ def _move(system: System, state: State, act: Array, mocap: Array | None, push: A
         state.qdd,
         activation,
         before,
-        state.warm_start,
+        warm_start.unflattened(system.topology, jax.lax.stop_gradient(state.warm_start)),
+        None if state.listed is None else state.listed.astype(dtype),
         state.remainder,
         steps - 1,
+        jnp.any((parameters.pair_stiffness == 0) & (parameters.pair_timed > 0)).astype(dtype),
         act,
         goal,
         push,
@@ -213,8 +199,11 @@ def _move(system: System, state: State, act: Array, mocap: Array | None, push: A
     shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
     loop = _loop(system.topology, _key(system.topology, "step", given), structure, shapes)
     last, gains = loop(given, native=system.engine != "xla")
-    warm_start, remainder = jax.lax.stop_gradient((last.warm_start, last.remainder))
-    state = state.replace(q=last.q, qd=last.qd, warm_start=warm_start, remainder=remainder, mocap=goal)
+    forces, remainder = jax.lax.stop_gradient((warm_start.flattened(last.warm_start), last.remainder))
+    listed = None if last.listed is None else last.listed.astype(np.int32)
+    state = state.replace(
+        q=last.q, qd=last.qd, warm_start=forces, remainder=remainder, mocap=goal, listed=listed
+    )
     return state.replace(
         **dict(zip(Gains._fields[:-1], gains, strict=False)), health=substep.health(gains.failures)
     )

@@ -17,9 +17,9 @@ from forcetrack.sim.errors import InputError, as_array
 from forcetrack.sim.kernel.tracing.indexing import row_at
 from forcetrack.sim.loading.scenes import as_system
 from forcetrack.sim.model.state import State
-from forcetrack.sim.model.system import System
 from forcetrack.sim.records.record import Record
 from forcetrack.sim.stepping import warm_start
+from forcetrack.sim.system import System
 
 _MOST_STEPS = 4096  # [time steps] Past this, a gradient recomputes the steps and stores few,
 _MOST_POINTS = 2**18  # as it does if one world's steps would store the impulses of more points than this.
@@ -192,6 +192,7 @@ def _rollout(
             "pairs": state.pairs,
             "peaks": peaks,
             "gaps": state.gap,
+            "listed": state.listed,
             "health": state.health,
         }
 
@@ -202,23 +203,23 @@ def _rollout(
         elif not callable(control):
             act = row_at(control, index)
         elif memory is None:
-            act = control(pipeline.unpacked(system, state))
+            act = control(state)
         else:
-            act, memory = control(pipeline.unpacked(system, state), memory)
+            act, memory = control(state, memory)
             memory = jax.tree.map(jnp.asarray, memory)
             _require_same(carry[1], memory)
         act = as_array("the controller's act", act, (system.nu,), dtype)
-        state, peaks = _hold(system, state, act, script, substeps)
+        state, peaks = _hold(system, pipeline.unlisted(state), act, script, substeps)
         return (state, memory), row(state, act, peaks)
 
     pipeline.require_fit(system, state)
     fill = _fill_in_stretches if rematerialise else _fill
     blank = row(state, np.zeros(system.nu, dtype), state.pairs.force)
-    (state, memory), rows = fill(steps, advance, (pipeline.packed(system, state), memory), blank)
+    (state, memory), rows = fill(steps, advance, (state, memory), blank)
     duration = jnp.asarray(substeps * system.timestep, dtype)
     scene = {
         "parameters": system.parameters,
         "pair_geoms": system.topology.pair_geoms,
         "source": system.source,
     }
-    return Record(**rows, **scene, duration=duration, state=pipeline.unpacked(system, state), memory=memory)
+    return Record(**rows, **scene, duration=duration, state=state, memory=memory)

@@ -63,6 +63,13 @@ def norm(vector: Array) -> Array:
     return direction(vector)[1]
 
 
+def perpendicular(unit: Array) -> Array:
+    """Some unit vector across a unit vector."""
+    x, y, z = unit
+    zero = jnp.zeros_like(x)
+    return direction(jnp.where(abs(z) < 0.7, jnp.stack([-y, x, zero]), jnp.stack([z, zero, -x])))[0]
+
+
 def first_best(scores: Array) -> Array:
     """A one-hot vector, as floats, that marks the first of the largest scores."""
     order = jax.lax.broadcasted_iota(scores.dtype, scores.shape, scores.ndim - 1)

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from forcetrack.sim.model.force_channels import Gauge
+from forcetrack.sim.sensors.force_channels import Gauge
 from forcetrack.viz.traces import Trace, thinned
 
 _STYLES = ("-", "--", ":", "-.")

@@ -5,7 +5,7 @@ import trimesh
 from PIL import Image, ImageDraw
 from scipy.spatial import ConvexHull
 
-from forcetrack.sim.model.topology import Shape
+from forcetrack.sim.model.shapes import Shape
 from forcetrack.viz.stage import ARROW_COLOUR, VIEW, Actor, Solid, Stage, turned
 
 _SMOOTHING = 2  # Pixels are drawn at this many times the size, then averaged.

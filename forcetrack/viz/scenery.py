@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import viser
 
-from forcetrack.sim.model.topology import Shape
+from forcetrack.sim.model.shapes import Shape
 from forcetrack.viz.stage import ARROW_COLOUR, VIEW, Stage
 
 _FIELD_OF_VIEW = 0.6  # [rad]

@@ -8,7 +8,7 @@ import trimesh
 from matplotlib import colors
 from scipy.spatial.transform import Rotation
 
-from forcetrack.sim.model.topology import Shape
+from forcetrack.sim.model.shapes import Shape
 from forcetrack.viz.traces import Trace
 
 MOST_ARROWS = 32

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from forcetrack import sim
-from forcetrack.sim.model import force_channels
-from forcetrack.sim.model.force_channels import Gauge
+from forcetrack.sim.sensors import force_channels
+from forcetrack.sim.sensors.force_channels import Gauge
 from forcetrack.training.runs.run import Run
 
 MOST_WORLDS = 64

@@ -13,8 +13,8 @@ from jax import Array
 
 from forcetrack.sim import pipeline
 from forcetrack.sim.dynamics import kinematics
-from forcetrack.sim.model.system import System
 from forcetrack.sim.rollouts import rollout
+from forcetrack.sim.system import System
 
 AGREES = 0.01  # The share by which autodiff and finite differences may differ.
 CONVERGED = 0.1  # The share by which halving the time step may change a gradient.

@@ -7,8 +7,8 @@ import numpy as np
 
 from forcetrack.sim.loading.mjcf import writing
 from forcetrack.sim.loading.mjcf.library import mujoco
-from forcetrack.sim.model.force_channels import Gauge
-from forcetrack.sim.model.system import System
+from forcetrack.sim.sensors.force_channels import Gauge
+from forcetrack.sim.system import System
 
 
 class Statics(NamedTuple):

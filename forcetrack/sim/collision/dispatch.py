@@ -1,38 +1,102 @@
-"""Which function serves which pair of shapes."""
+"""Which function serves which pair of shapes, and how much room a scene's contacts get."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
-from forcetrack.sim.collision import box_box, plane_convex, sdf, sphere_capsule
-from forcetrack.sim.collision.manifold import Geom, Touch
-from forcetrack.sim.model.topology import Group, Shape
+import numpy as np
+
+from forcetrack.sim.collision import convex, plane_convex, sdf, sphere_capsule
+from forcetrack.sim.collision.manifold import Geom, Manifold
+from forcetrack.sim.collision.support import Solids
+from forcetrack.sim.model.shapes import Shape, Shapes, Table
+from forcetrack.sim.model.topology import Group, Pairs, Tree
+
+CONVEX, TERRAIN, PLANE_MESH = "convex", "terrain", "plane mesh"
+STATIC_POINTS = 48  # Up to this many points in closed form each have a slot of their own, and constants fold.
+_DENSE_PAIRS = 12  # Up to this many pairs each have a gap in the state.
+
+
+class Collider(NamedTuple):
+    points: int
+    function: Callable[[Geom, Geom], Manifold]
+
 
 _SURFACES = {
-    Shape.PLANE: sdf.plane,
-    Shape.SPHERE: sdf.sphere,
-    Shape.CAPSULE: sdf.capsule,
-    Shape.BOX: sdf.box,
-    Shape.CYLINDER: sdf.cylinder,
-    Shape.ELLIPSOID: sdf.ellipsoid,
+    "plane": sdf.plane,
+    "sphere": sdf.sphere,
+    "capsule": sdf.capsule,
+    "box": sdf.box,
+    "cylinder": sdf.cylinder,
 }
-
-# (first shape, second shape) -> (contact points, function). A mesh's function takes its hull first.
-COLLIDERS: dict[tuple[Shape, Shape], tuple[int, Callable[..., Touch]]] = {
-    **{(shape, Shape.SPHERE): (1, partial(sphere_capsule.sphere, s)) for shape, s in _SURFACES.items()},
-    (Shape.MESH, Shape.SPHERE): (1, lambda hull, *pair: sphere_capsule.sphere(sdf.hull(*hull), *pair)),
-    (Shape.PLANE, Shape.CAPSULE): (2, sphere_capsule.plane_capsule),
-    (Shape.CAPSULE, Shape.CAPSULE): (2, sphere_capsule.capsule_capsule),
-    (Shape.BOX, Shape.CAPSULE): (3, sphere_capsule.box_capsule),
-    (Shape.CYLINDER, Shape.CAPSULE): (3, sphere_capsule.cylinder_capsule),
-    (Shape.ELLIPSOID, Shape.CAPSULE): (1, sphere_capsule.ellipsoid_capsule),
-    (Shape.PLANE, Shape.BOX): (4, plane_convex.box),
-    (Shape.PLANE, Shape.CYLINDER): (5, plane_convex.cylinder),
-    (Shape.PLANE, Shape.ELLIPSOID): (1, plane_convex.ellipsoid),
-    (Shape.PLANE, Shape.MESH): (5, lambda hull, *pair: plane_convex.mesh(hull[0], *pair)),
-    (Shape.BOX, Shape.BOX): (box_box.POINTS, box_box.box_box),
+CLOSED_FORMS = {
+    **{f"{name} sphere": Collider(1, partial(sphere_capsule.sphere, x)) for name, x in _SURFACES.items()},
+    "plane capsule": Collider(2, sphere_capsule.plane_capsule),
+    "capsule capsule": Collider(2, sphere_capsule.capsule_capsule),
+    "plane box": Collider(4, plane_convex.box),
+    "plane cylinder": Collider(5, plane_convex.cylinder),
+    "plane ellipsoid": Collider(1, plane_convex.ellipsoid),
 }
 
 
-def collider(group: Group) -> Callable[[Geom, Geom], Touch]:
-    function = COLLIDERS[group.shapes][1]
-    return function if group.hull is None else partial(function, group.hull)
+def kind_of(first: int, second: int) -> str:
+    """For shapes in the order of `oriented`."""
+    name = f"{Shape(first).name} {Shape(second).name}".lower()
+    return name if name in (*CLOSED_FORMS, PLANE_MESH) else TERRAIN if first == Shape.HEIGHT_FIELD else CONVEX
+
+
+def oriented(kinds: Table, geoms: Table) -> Table:
+    """A plane or a height field comes first, and otherwise the shape that is less round."""
+    rank = np.where(kinds[geoms] < Shape.SPHERE, Shape.SDF, kinds[geoms])
+    return np.where(rank[:, :1] < rank[:, 1:], geoms[:, ::-1], geoms)
+
+
+def solids_of(shapes: Shapes, geoms: Any) -> Solids:
+    return Solids(shapes, shapes.forms(geoms))
+
+
+def direct(kind: str, solids: Solids) -> Callable[[Geom, Geom], Manifold]:
+    """The function for a kind that needs no search."""
+    return partial(plane_convex.any_shape, solids) if kind == PLANE_MESH else CLOSED_FORMS[kind].function
+
+
+def groups_of(kinds: Table, geoms: Table) -> tuple[Group, ...]:
+    groups: list[Group] = []
+    for kind, members in itertools.groupby(kind_of(*pair) for pair in kinds[geoms].tolist()):
+        start, points = (
+            groups[-1].stop if groups else 0,
+            CLOSED_FORMS[kind].points if kind in CLOSED_FORMS else convex.POINTS,
+        )
+        groups.append(Group(kind, start, start + len(list(members)), points))
+    return tuple(groups)
+
+
+def order(kinds: Table, geom_body: Table, geoms: Table) -> Table:
+    """Pairs of one kind lie together, and within those the pairs of two bodies."""
+    names = [kind_of(*pair) for pair in kinds[geoms].tolist()]
+    shapes = kinds[geoms] * np.isin(names, [CONVEX, TERRAIN], invert=True)[:, None]
+    return np.lexsort((*geom_body[geoms].T[::-1], names, *shapes.T[::-1]))
+
+
+def arrange(
+    shapes: Shapes,
+    tree: Tree,
+    geom_body: Table,
+    geoms: Table,
+    margin: Table,
+    spin: bool,
+    capacity: int | None = None,
+) -> Pairs:
+    """From pairs in their `order`. By default each geom that moves has room for a face's worth of points."""
+    groups = groups_of(shapes.kind, geoms)
+    kinds, points = {x.kind for x in groups}, sum(x.points * (x.stop - x.start) for x in groups)
+    if points <= STATIC_POINTS and kinds.isdisjoint((CONVEX, TERRAIN)):
+        return Pairs(geoms, geom_body[geoms], margin, groups, spin, None, len(geoms), has_gaps=True)
+    moving = np.count_nonzero(tree.moves[geom_body[np.unique(geoms)]])
+    capacity = capacity or 32 + 4 * moving + 32 * (TERRAIN in kinds)
+    rows = min(len(geoms), max(capacity // 3, _DENSE_PAIRS))
+    capacity = capacity if TERRAIN in kinds else min(capacity, points)
+    return Pairs(
+        geoms, geom_body[geoms], margin, groups, spin, capacity, rows, has_gaps=len(geoms) <= _DENSE_PAIRS
+    )

@@ -12,7 +12,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Float
 
 from forcetrack.sim import spatial
-from forcetrack.sim.collision.driver import Contacts
+from forcetrack.sim.collision.narrow_phase import Contacts
 from forcetrack.sim.constraints import stabilization
 from forcetrack.sim.constraints.stabilization import Clock
 from forcetrack.sim.spatial import clamp, divide, dot, positive
@@ -100,6 +100,8 @@ def prepare(
     parts: int,
 ) -> Point:
     before = velocity(contact.arms, twists, parts)
+    if contact.belt is not None:
+        before += contact.belt[:parts]
     speed, step = dot(contact.normal, before[:3]), clock.length
 
     inertia, friction_inertia, movable = _inertias(stop_gradient(contact), mobility, parts)

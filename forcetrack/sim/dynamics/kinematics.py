@@ -6,6 +6,7 @@ is as exact far from the world's origin as near it.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,6 +15,7 @@ from jaxtyping import Float
 
 from forcetrack.sim import spatial
 from forcetrack.sim.kernel.tracing.indexing import select
+from forcetrack.sim.model.parameters import Parameters
 from forcetrack.sim.model.state import Motion, Transform
 from forcetrack.sim.model.topology import Joint, Joints, Placements, Table, Topology
 from forcetrack.sim.spatial import apply, cross
@@ -96,6 +98,23 @@ def _ancestry(parent: Table) -> Table:
     for _ in range(len(parent).bit_length()):
         mask, parent = np.maximum(mask, mask[parent]), parent[parent]
     return mask
+
+
+def placements_of(topology: Topology, parameters: Parameters) -> Placements:
+    if parameters.placements is not None:
+        return parameters.placements
+    fixed, posed = (
+        jax.tree.map(lambda x: np.array(x, parameters.timestep.dtype), topology.placements),
+        topology.tree.posed,
+    )
+    if parameters.body_pose is None:
+        return fixed
+    return fixed._replace(
+        body_pos=jnp.asarray(fixed.body_pos).at[posed].set(parameters.body_pose[:, :3], unique_indices=True),
+        body_quat=jnp.asarray(fixed.body_quat)
+        .at[posed]
+        .set(parameters.body_pose[:, 3:], unique_indices=True),
+    )
 
 
 def forward(topology: Topology, placements: Placements, q: Array, mocap: Array) -> Poses:

@@ -13,7 +13,7 @@ from jax import Array
 
 from forcetrack.sim.errors import SceneError
 from forcetrack.sim.model.state import Health, State
-from forcetrack.sim.model.system import System
+from forcetrack.sim.system import System
 
 FOREIGN = ("brax", "mjx", "mujoco")
 

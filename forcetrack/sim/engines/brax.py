@@ -16,8 +16,8 @@ from forcetrack.sim.engines import shared
 from forcetrack.sim.errors import SceneError
 from forcetrack.sim.loading.mjcf import actuators
 from forcetrack.sim.model.state import State
-from forcetrack.sim.model.system import System
 from forcetrack.sim.model.topology import Joint
+from forcetrack.sim.system import System
 
 
 def objections(system: System) -> dict[str, Any]:

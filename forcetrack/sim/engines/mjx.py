@@ -12,7 +12,7 @@ from jax import Array
 from forcetrack.sim.engines import shared
 from forcetrack.sim.errors import SceneError
 from forcetrack.sim.model.state import State
-from forcetrack.sim.model.system import System
+from forcetrack.sim.system import System
 
 mjx: Any = importlib.import_module("mujoco.mjx")
 _support: Any = importlib.import_module("mujoco.mjx._src.support")

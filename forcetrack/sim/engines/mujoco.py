@@ -12,7 +12,7 @@ from forcetrack.sim.loading.mjcf import writing
 from forcetrack.sim.loading.mjcf.library import mujoco, rotation
 from forcetrack.sim.model.parameters import Parameters
 from forcetrack.sim.model.state import PairForces, State
-from forcetrack.sim.model.system import System
+from forcetrack.sim.system import System
 
 MAPPING = (
     "MuJoCo ran with elliptic cones, impratio 1000, implicitfast, and each pair's own friction. A stiffness k and "

@@ -9,8 +9,8 @@ from jax import Array
 from forcetrack.sim.loading.mjcf import actuators, pairs
 from forcetrack.sim.loading.mjcf.library import rotation
 from forcetrack.sim.model.state import PairForces
-from forcetrack.sim.model.system import System
 from forcetrack.sim.spatial import dot
+from forcetrack.sim.system import System
 
 
 def principal_inertia(system: System) -> Array:

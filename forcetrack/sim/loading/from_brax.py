@@ -17,8 +17,8 @@ from forcetrack.sim import spatial
 from forcetrack.sim.errors import SceneError
 from forcetrack.sim.loading import mjcf
 from forcetrack.sim.loading.mjcf import actuators, bodies, pairs
-from forcetrack.sim.model.system import System
 from forcetrack.sim.model.topology import Joint, Placements
+from forcetrack.sim.system import System
 
 
 def is_brax(system: Any) -> bool:

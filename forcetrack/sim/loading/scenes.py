@@ -3,14 +3,17 @@
 import os
 from typing import Any
 
+from forcetrack import menagerie
 from forcetrack.sim.errors import InputError
 from forcetrack.sim.loading import from_brax, mjcf
 from forcetrack.sim.loading.mjcf.library import mujoco
-from forcetrack.sim.model.system import System
+from forcetrack.sim.system import System
 
 
 def load(scene: Any) -> System:
     """From the path of an MJCF or URDF file, a `mujoco.MjModel`, or a Brax `System`."""
+    if menagerie.is_named(scene):
+        scene = menagerie.path(scene)
     if isinstance(scene, str | os.PathLike):
         return mjcf.from_file(scene)
     if isinstance(scene, mujoco.MjModel):

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from forcetrack.sim.model.topology import Shape
+from forcetrack.sim.model.shapes import Shape
 
 SIZES = {Shape.SPHERE: 1, Shape.CAPSULE: 2, Shape.CYLINDER: 2, Shape.ELLIPSOID: 3, Shape.BOX: 3}
 

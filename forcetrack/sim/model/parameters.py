@@ -34,6 +34,9 @@ class Parameters(struct.PyTreeNode):
     pair_stiffness: Float[Array, " pair"]  # [N/m] for each point; zero for a rigid pair
     pair_damping: Float[Array, " pair"]  # [N s/m] for each point
     pair_timed: Float[Array, " pair"]  # 1 where a restitution was given, so impacts are timed
-    pair_watched: Float[Array, " pair"]  # 1 where the gap is exact at any distance
+
+    # These are None in a scene that has none.
+    body_pose: Float[Array, "posed 7"] | None = None  # [m] and a quaternion in the parent, of `Tree.posed`
+    terrain_heights: Float[Array, " sample"] | None = None  # [m] of all height fields, row after row
 
     placements: Placements | None = None  # in place of the topology's, for a Brax System

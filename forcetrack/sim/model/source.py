@@ -20,12 +20,22 @@ _COUNTS = {
     "tendon": "ntendon",
 }
 
-# What a record needs of the model, to name and draw things.
+# What a record needs of the model, to name and draw things and to work out gaps.
 TABLES = (
     *("body_mocapid", "jnt_type", "site_bodyid", "site_pos", "mat_rgba"),
     *(f"geom_{x}" for x in ("type", "bodyid", "pos", "quat", "rgba", "matid", "dataid", "group")),
     *(f"mesh_{x}" for x in ("vert", "vertadr", "vertnum", "face", "faceadr", "facenum")),
     *("key_qpos", "key_qvel"),
+    *(
+        "geom_margin",
+        "geom_surfacevel",
+        "pair_geom1",
+        "pair_geom2",
+        "pair_margin",
+        "mesh_graph",
+        "mesh_graphadr",
+    ),
+    *(f"hfield_{x}" for x in ("adr", "ncol", "nrow", "size")),
 )
 
 

@@ -13,6 +13,7 @@ class Health(IntFlag):
     NOT_FINITE = 1
     NOT_CONVERGED = 2
     OUT_OF_IMPACTS = 4
+    TOO_MANY_CONTACTS = 8
 
 
 class Transform(struct.PyTreeNode):
@@ -26,7 +27,7 @@ class Motion(struct.PyTreeNode):
 
 
 class PairForces(struct.PyTreeNode):
-    """Means over a step, on the second geom of each pair in `System.pair_names`, world frame."""
+    """Means over a step, on the second geom of each pair in `State.listed`, world frame."""
 
     force: Float[Array, "pair 3"]  # [N]
     normal: Float[Array, "pair 3"]  # [N], the part along the contact normals
@@ -46,9 +47,11 @@ class State(struct.PyTreeNode):
     xd: Motion
     qf_constraint: Float[Array, " dof"]  # mean force of contacts, limits, friction and equalities
     pairs: PairForces
-    gap: Float[Array, " pair"]  # [m], negative where a pair overlaps
+    gap: Float[Array, " pair"] | None  # [m], negative where a pair overlaps; only in a scene of few pairs
     warm_start: Float[Array, " unknown"]  # the solver's last forces, which only speed it up
     remainder: Float[Array, " dof"]  # what rounding has left out of q
     time: Float[Array, ""]  # [s]
     steps: Int[Array, ""]
     health: Int[Array, ""]  # `Health` flags of the last step
+    # The place in `System.pair_names` of each row of `pairs`, or -1. None if each pair has its own row.
+    listed: Int[Array, " row"] | None = None

@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 from forcetrack.sim.model.parameters import Parameters
+from forcetrack.sim.model.shapes import Shape
 from forcetrack.sim.model.source import Source
-from forcetrack.sim.model.topology import Joint, Shape, Topology
+from forcetrack.sim.model.topology import Joint, Topology
 from forcetrack.tables import Table
 
 

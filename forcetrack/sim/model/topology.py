@@ -4,15 +4,13 @@ Body 0 is the world. Arrays here are NumPy, in float64.
 """
 
 import dataclasses
-import hashlib
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-Table = Any  # A NumPy array. Its own type would make a product with a JAX array look like NumPy too.
+from forcetrack.sim.model.shapes import Digested, Shapes, Table
 
 
 class Joint(IntEnum):
@@ -24,24 +22,10 @@ class Joint(IntEnum):
     HINGE = 3
 
 
-class Shape(IntEnum):
-    """Numbered as in MuJoCo."""
-
-    PLANE = 0
-    HEIGHT_FIELD = 1
-    SPHERE = 2
-    CAPSULE = 3
-    ELLIPSOID = 4
-    CYLINDER = 5
-    BOX = 6
-    MESH = 7
-    SDF = 8
-
-
 class Placements(NamedTuple):
     """Where things sit on their bodies. Fixed values fold into the kernel, zeros and all."""
 
-    body_pos: Any  # [m] in the parent; zero for a free or mocap body
+    body_pos: Any  # [m] in the parent; zero for a free, mocap or posed body
     body_quat: Any
     joint_pos: Any  # [m] in the body
     joint_axis: Any
@@ -60,6 +44,7 @@ class Tree(NamedTuple):
     dof_before: Table  # (dof, dof) 1 where the second carries the axis of the first
     mocap_body: Table
     body_mocap: Table  # (body, mocap) 1 where the body is fixed to the mocap body
+    posed: Table  # the bodies whose place in their parent is among the parameters
     gravity_scale: Table  # 1 less the gravity compensation of each body
 
     @property
@@ -123,11 +108,14 @@ class Attachment(NamedTuple):
 class Group(NamedTuple):
     """Consecutive pairs that one collision function serves."""
 
-    shapes: tuple[Shape, Shape]
+    kind: str
     start: int
     stop: int
     points: int  # for each pair
-    hull: tuple[Table, Table] | None  # the vertices and triangles of a mesh
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.start, self.stop)
 
 
 class Pairs(NamedTuple):
@@ -135,12 +123,22 @@ class Pairs(NamedTuple):
     bodies: Table  # (pair, 2)
     margin: Table  # [m] The surfaces act as if they were this much closer.
     groups: tuple[Group, ...]
-    point_pair: Table  # the pair of each contact point
     spin: bool  # whether any pair has torsional or rolling friction
+    capacity: int | None  # [points] of the contact buffer; None if each point has a fixed slot
+    rows: int  # of a state's forces. If there are more pairs, it lists those that carry a load.
+    has_gaps: bool  # whether a state holds the gap of each pair; if not, they are worked out when asked for
+
+    @property
+    def slots(self) -> int:
+        return self.capacity or sum(group.points * (group.stop - group.start) for group in self.groups)
+
+    @property
+    def are_listed(self) -> bool:
+        return self.rows < len(self.geoms)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Topology:
+class Topology(Digested):
     tree: Tree
     joints: Joints
     placements: Placements
@@ -149,21 +147,9 @@ class Topology:
     couplings: tuple[Coupling, ...]
     attachments: tuple[Attachment, ...]
     geom_body: Table
+    shapes: Shapes
+    surface_velocity: Table  # (geom, 6) linear and angular, in the geom's frame
     pairs: Pairs
-
-    @cached_property
-    def digest(self) -> str:
-        leaves, structure = jax.tree.flatten([getattr(self, f.name) for f in dataclasses.fields(self)])
-        digest = hashlib.sha256(str(structure).encode())
-        for array in map(np.asarray, leaves):
-            digest.update(repr((array.shape, array.dtype)).encode() + array.tobytes())
-        return digest.hexdigest()
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Topology) and self.digest == other.digest
 
     @property
     def nq(self) -> int:
@@ -194,7 +180,3 @@ class Topology:
     def dof_root(self) -> Table:
         """The first dof of the tree that each is in."""
         return self.carried_by.argmax(1)
-
-    @cached_property
-    def point_bodies(self) -> Table:
-        return self.pairs.bodies[self.pairs.point_pair]

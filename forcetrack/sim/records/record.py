@@ -32,6 +32,7 @@ def load_record(path: str | os.PathLike[str]) -> Record:
 
 def _summary(record: Record) -> list[Table]:
     """Over all steps and worlds."""
+    record = record.by_pair()
     loads, names = np.asarray(record.pairs.load), record.source.names["geom"]
     contacts = [
         [names[first], names[second], load.mean(), load.max(), 100 * (load > 0).mean()]

@@ -13,16 +13,17 @@ import numpy as np
 
 from forcetrack import files, tables
 from forcetrack.sim.errors import InputError
-from forcetrack.sim.model.force_channels import Gauge
 from forcetrack.sim.model.parameters import Parameters
 from forcetrack.sim.model.source import TABLES, Source
 from forcetrack.sim.model.state import Motion, PairForces, State, Transform
 from forcetrack.sim.model.topology import Joint
 from forcetrack.sim.records.history import History
+from forcetrack.sim.sensors.force_channels import Gauge
 
 Stored = TypeVar("Stored", bound=History)
 
-FORMAT = 1
+FORMAT = 2
+_OPTIONAL = ("listed", "gaps", "state.gap")  # Which of these a record has depends on its scene.
 _PARTS = {
     "pairs": PairForces,
     "motions": Motion,
@@ -31,9 +32,7 @@ _PARTS = {
     "state": State,
     "parameters": Parameters,
 }
-_ROWS = (
-    "time q velocities positions rotations motions actions constraint_forces pairs peaks gaps health targets"
-)
+_ROWS = "time q velocities positions rotations motions actions constraint_forces pairs peaks listed gaps health targets"
 _LINEAR, _ANGULAR = [(axis, "m") for axis in "xyz"], [(f"r{axis}", "rad") for axis in "xyz"]
 _QUATERNION = [(f"q{axis}", "1") for axis in "wxyz"]
 _COORDINATES = {  # the name and unit of each part of q, and of qd without its "/s"
@@ -97,15 +96,19 @@ def load(path: str | os.PathLike[str], into: type[Stored]) -> Stored:
             if field.name in _PARTS:
                 given[field.name] = build(_PARTS[field.name], f"{name}.")
             elif field.name not in given:
-                given[field.name] = arrays.get(name) if field.default is None else arrays[name]
+                given[field.name] = (
+                    arrays.get(name) if field.default is None or name in _OPTIONAL else arrays[name]
+                )
         return kind(**given)
 
     try:
         about = json.loads(str(arrays["about"]))
-        if about["format"] != FORMAT:
+        if about["format"] not in (1, FORMAT):
             raise ValueError(
-                f"its format is {about['format']}, and this version of Forcetrack reads {FORMAT}"
+                f"its format is {about['format']}, and this version of Forcetrack reads 1 to {FORMAT}"
             )
+        if about["format"] == 1:
+            arrays = _from_format_1(arrays)
         model = SimpleNamespace(**{name: arrays[f"model.{name}"] for name in TABLES})
         source = Source(model, about["label"], {kind: tuple(names) for kind, names in about["names"].items()})
         gauges = tuple(Gauge(name, tuple(between), measure) for name, between, measure in about["gauges"])
@@ -120,9 +123,15 @@ def load(path: str | os.PathLike[str], into: type[Stored]) -> Stored:
     return record
 
 
+def _from_format_1(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """It has every gap, and no scene of its time had moving surfaces or height fields."""
+    empty = {f"model.{name}": np.zeros(0, int) for name in TABLES}
+    return empty | {"model.geom_surfacevel": np.zeros((len(arrays["model.geom_type"]), 6))} | arrays
+
+
 def _as_csv(record: History) -> bytes:
     """A row for each step, world after world. Pairs that never touch are left out."""
-    names, shape = record.source.names, record.time.shape
+    names, shape, whole, record = record.source.names, record.time.shape, record, record.by_pair()
     columns: list[tuple[str, Any]] = []
 
     def add(labels: Any, values: Any) -> None:
@@ -140,7 +149,10 @@ def _as_csv(record: History) -> bytes:
             [f"force on {second} from {first} {axis} [N]" for axis in "xyz"], record.pairs.force[..., pair, :]
         )
         add([f"normal force on {second} from {first} [N]"], record.pairs.load[..., pair])
-        add([f"gap from {first} to {second} [m]"], record.gaps[..., pair])
+        add(
+            [f"gap from {first} to {second} [m]"],
+            whole.gap(first, second) if record.gaps is None else record.gaps[..., pair],
+        )
     add([f"position {body} {axis} [m]" for body in names["body"][1:] for axis in "xyz"], record.positions)
     for prefix, entries, values in zip(
         ("q", "qd"), coordinates(record.source), (record.q, record.velocities), strict=True

@@ -3,20 +3,19 @@
 Dofs are eliminated from the last to the first: going from the leaves to the root fills in no zero of a tree.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from forcetrack.sim import kernel
 from forcetrack.sim.constraints import scalar
-from forcetrack.sim.kernel import Bins
 from forcetrack.sim.kernel.tracing.indexing import select
 from forcetrack.sim.model.topology import Table, Topology
 from forcetrack.sim.solver import articulated, block_lu, dense_lu
+from forcetrack.sim.solver import links as link_terms
+from forcetrack.sim.solver.links import Links
 
 SHALLOW = 6  # [dofs] Up to this depth of a tree, LU factors are cheaper than articulated bodies.
 DENSE = 18  # [dofs] Up to this many, trees that touch are cheaper in one matrix than in blocks.
@@ -32,18 +31,10 @@ class Terms(NamedTuple):
     slope: Float[Array, " row"]
 
 
-class Links(NamedTuple):
-    """`sweep(function, points, items, bins)` maps `function(slope, jacobians, item)` over some points."""
-
-    points: Table  # those between two moving bodies
-    pressed: Bool[Array, ""]  # whether any of them acts
-    sweep: Callable[..., list[Any]]
-
-
 class Factors(NamedTuple):
     usual: articulated.Factors | block_lu.Blocks | Array
     pressed: Array | None = None
-    whole: Array | None = None  # in place of the usual factors while any link is pressed
+    whole: Array | block_lu.Blocks | None = None  # in place of the usual factors while any link is pressed
 
 
 def factor(topology: Topology, axes: Array, terms: Terms, links: Links | None) -> Factors:
@@ -58,29 +49,34 @@ def factor(topology: Topology, axes: Array, terms: Terms, links: Links | None) -
     if links is None:
         return Factors(usual)
 
-    def whole() -> Array:
-        added = _of_links(topology, axes, links).values.swapaxes(1, 2)
-        added = _both_ways(added.reshape(_BLOCK * len(added), -1), _places(topology))
-        return dense_lu.factor(jnp.flip(_matrix(topology, axes, terms) + added))
+    def whole() -> Array | block_lu.Blocks:
+        if topology.nv > DENSE:
+            return block_lu.factor(_in_blocks(topology, axes, terms, links))
+        return dense_lu.factor(
+            jnp.flip(_matrix(topology, axes, terms) + link_terms.dense(topology, axes, links))
+        )
 
+    count, pressed = len(_block_dofs(topology)), links.active.any()
     unused = jnp.zeros((topology.nv, topology.nv), axes.dtype)
-    return Factors(usual, links.pressed, lax.cond(links.pressed, whole, lambda: unused))
+    if topology.nv > DENSE:
+        unused = block_lu.Blocks(
+            jnp.zeros((count, count, _BLOCK, _BLOCK), axes.dtype), jnp.zeros((count, count), bool)
+        )
+    return Factors(usual, pressed, lax.cond(pressed, whole, lambda: unused))
 
 
 def solve(topology: Topology, axes: Array, factors: Factors, forces: Array) -> Array:
-    def dense(factors: Array) -> Array:
-        return jnp.flip(dense_lu.above(factors, dense_lu.below(factors, jnp.flip(forces)[:, None]))[:, 0])
+    def by(own: Any) -> Array:
+        if isinstance(own, block_lu.Blocks):
+            found = block_lu.solve(own, select(jnp.pad(forces, (0, 1)), _block_dofs(topology)))
+            return select(found.ravel(), _places(topology))
+        if isinstance(own, articulated.Factors):
+            return articulated.solve(topology, axes, own, forces)
+        return jnp.flip(dense_lu.above(own, dense_lu.below(own, jnp.flip(forces)[:, None]))[:, 0])
 
     usual, pressed, whole = factors
-    if isinstance(usual, block_lu.Blocks):
-        found = block_lu.solve(usual, select(jnp.pad(forces, (0, 1)), _block_dofs(topology)))
-        return select(found.ravel(), _places(topology))
-    found = (
-        articulated.solve(topology, axes, usual, forces)
-        if isinstance(usual, articulated.Factors)
-        else dense(usual)
-    )
-    return found if whole is None else lax.cond(pressed, lambda: dense(whole), lambda: found)
+    found = by(usual)
+    return found if whole is None else lax.cond(pressed, lambda: by(whole), lambda: found)
 
 
 def _matrix(topology: Topology, axes: Array, terms: Terms) -> Array:
@@ -104,30 +100,11 @@ def _both_ways(matrix: Array, index: Table) -> Array:
     return select(select(matrix, index).T, index).T
 
 
-def _of_links(topology: Topology, axes: Array, links: Links) -> block_lu.Blocks:
-    """A point counts once for each block that moves its first body with each that moves its second."""
-    dofs, bodies = _block_dofs(topology), topology.point_bodies[links.points]
-    count = len(dofs)
-
-    def one(slope: Array, jacobians: Array, axes: Array) -> list[Any]:
-        first, second = jacobians @ axes.mT
-        return [first.T @ slope @ second, second.T @ slope @ first, jnp.trace(slope)]
-
-    moved: Table = np.pad(topology.tree.body_dofs, ((0, 0), (0, 1)))[:, dofs] > 0
-    link, first, second = np.nonzero(moved.any(2)[bodies[:, 0], :, None] & moved.any(2)[bodies[:, 1], None])
-    own_axes = jnp.where(moved[..., None], select(jnp.pad(axes, ((0, 1), (0, 0))), dofs)[None], 0.0)
-    items = kernel.pick(own_axes.reshape(-1, _BLOCK, 6), bodies[link] * count + np.stack([first, second], 1))
-    forth, back = (
-        Bins.of(i * count + j, count**2, sparse=True) for i, j in ((first, second), (second, first))
-    )
-    *added, sizes = links.sweep(one, links.points[link], items, [forth, back, forth])
-    return block_lu.Blocks(
-        (added[0] + added[1]).reshape(count, count, _BLOCK, _BLOCK), (sizes > 0).reshape(count, count)
-    )
-
-
 def _in_blocks(topology: Topology, axes: Array, terms: Terms, links: Links) -> block_lu.Blocks:
-    flat, added = _block_dofs(topology).ravel(), _of_links(topology, axes, links)
+    flat, added = (
+        _block_dofs(topology).ravel(),
+        link_terms.in_blocks(topology, axes, links, _block_dofs(topology)),
+    )
     matrix = _both_ways(jnp.pad(_matrix(topology, axes, terms), (0, 1)), flat) + np.diag(flat == topology.nv)
     values = matrix.reshape(-1, _BLOCK, len(added.filled), _BLOCK).swapaxes(1, 2)
     filled = jnp.any(values != 0, (2, 3)) | added.filled

@@ -10,16 +10,15 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from forcetrack.sim import kernel
-from forcetrack.sim.collision.contact_map import body_bins, over_points, point_twists
+from forcetrack.sim.collision.contact_map import Slots, body_bins, over_points, point_twists, resolve
 from forcetrack.sim.constraints import contact, stabilization
 from forcetrack.sim.constraints.contact import Point
 from forcetrack.sim.constraints.scalar import Rows
 from forcetrack.sim.dynamics import kinematics
 from forcetrack.sim.dynamics.smooth import Inertias
 from forcetrack.sim.kernel import Bins
-from forcetrack.sim.kernel.tracing.indexing import select
 from forcetrack.sim.model.topology import Topology
-from forcetrack.sim.solver import factorize
+from forcetrack.sim.solver import factorize, links
 from forcetrack.sim.spatial import apply, clamp, with_value
 
 
@@ -34,6 +33,7 @@ class Problem(NamedTuple):
     axes: Float[Array, "dof 6"]
     rows: Rows
     points: Point | None
+    slots: Slots | None
     active: Bool[Array, " point"]
     step: Float[Array, ""]  # [s]; zero for an impact
 
@@ -85,8 +85,8 @@ def linearize(
         return [*model, acts, *(model.impulse @ jacobians)]
 
     if problem.points is not None:
-        items = problem.points, points, kernel.pick(twists, topology.point_bodies)
-        bins, shared = [None, None, None, *body_bins(topology)], (problem.step, give)
+        items = problem.points, points, kernel.pick(twists, resolve(topology, problem.slots).moving)
+        bins, shared = [None, None, None, *body_bins(topology, problem.slots)], (problem.step, give)
         points, slopes, acts, first, second = over_points(topology, one, problem.active, items, shared, bins)
         wrenches += first + second
     residual = problem.impulse - problem.armature * now.change + rows @ problem.rows.jacobian
@@ -100,29 +100,23 @@ def factor(topology: Topology, problem: Problem, slopes: Slopes) -> factorize.Fa
     terms = factorize.Terms(problem.inertias.blocks(), problem.armature, problem.rows.jacobian, slopes.rows)
     if problem.points is None:
         return factorize.factor(topology, problem.axes, terms, None)
-    bodies, stored = topology.point_bodies, (slopes.points, problem.points.arms)
+    slots, arms = resolve(topology, problem.slots), problem.points.arms
 
-    def sweep(function: Any, points: np.ndarray, items: Any, bins: Any) -> list[Any]:
-        def one(_: Array, item: Any, __: Any) -> list[Any]:
-            (slope, arms), rest = item
-            return function(slope, contact.jacobians(arms, len(slope)), rest)
+    def grounded(_: Array, item: Any, __: Any) -> list[Array]:
+        """A point on a fixed body stiffens the other as an inertia would."""
+        slope, arms, first = item
+        jacobian = contact.jacobians(jnp.where(first > 0, arms[:1], arms[1:]).repeat(2, 0), len(slope))[1]
+        return [jacobian.T @ slope @ jacobian]
 
-        return over_points(
-            topology, one, select(slopes.acts, points), (kernel.pick(stored, points), items), (), bins
-        )
-
-    def own(slope: Array, jacobians: Array, _: Any) -> list[Array]:
-        """A point stiffens each of its bodies as an inertia would."""
-        return [*(x.T @ slope @ x for x in jacobians), jnp.trace(slope)]
-
-    linked = topology.tree.moves[bodies].all(1)
-    first, second, sizes = sweep(
-        own, np.arange(len(bodies)), (), [*body_bins(topology, sparse=True), Bins.of(linked, 2)]
+    items = slopes.points, arms, jnp.asarray(slots.moving[:, 0], np.int32)
+    bins = [Bins.of(slots.grounded, len(terms.blocks), sparse=True)]
+    (added,) = over_points(topology, grounded, slopes.acts & ~slots.is_link, items, (), bins)
+    linked = (
+        links.Links(slopes.acts & slots.is_link, slots, slopes.points, arms)
+        if links.are_possible(topology)
+        else None
     )
-    links = factorize.Links(np.flatnonzero(linked), sizes[1] > 0, sweep) if linked.any() else None
-    return factorize.factor(
-        topology, problem.axes, terms._replace(blocks=terms.blocks + first + second), links
-    )
+    return factorize.factor(topology, problem.axes, terms._replace(blocks=terms.blocks + added), linked)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -139,7 +133,12 @@ def correct(
         impulse, slope, arms, twists = item
         return [impulse - slope @ contact.velocity(arms, twists, len(impulse))]
 
-    items = modelled.points, slopes.points, problem.points.arms, point_twists(topology, problem.axes, further)
+    items = (
+        modelled.points,
+        slopes.points,
+        problem.points.arms,
+        point_twists(topology, problem.slots, problem.axes, further),
+    )
     return Solution(further, rows, *over_points(topology, one, slopes.acts, items, (), [None]))
 
 
@@ -159,7 +158,7 @@ def misses(topology: Topology, problem: Problem, now: Solution, give: Array, tol
         change = contact.velocity(point.arms, twists, len(impulse))
         return [(active & contact.misses(point, impulse, change, *shared)).astype(impulse.dtype)]
 
-    items = problem.points, now.points, point_twists(topology, problem.axes, now.change)
+    items = problem.points, now.points, point_twists(topology, problem.slots, problem.axes, now.change)
     bins = [Bins.of(np.zeros(len(now.points)), 1)]
     (count,) = over_points(topology, one, problem.active, items, (problem.step, give, tolerance), bins)
     return missed | (count[0] > 0)

@@ -17,7 +17,7 @@ from jax import Array, lax
 from forcetrack.sim.collision.contact_map import over_points
 from forcetrack.sim.dynamics import kinematics
 from forcetrack.sim.model.topology import Topology
-from forcetrack.sim.solver import linearize
+from forcetrack.sim.solver import linearize, links
 from forcetrack.sim.solver.linearize import Problem, Solution
 
 _LOOSEST = 1e-3  # The relative error that is accepted in float32, and anywhere after
@@ -77,7 +77,7 @@ def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solut
     masses = problem.masses
     plausible = _WILD * (masses @ (problem.qd**2 + 1) + jnp.sum(problem.impulse**2 / masses))
 
-    exchanges = bool(topology.tree.moves[topology.pairs.bodies].all(1).any())
+    exchanges = links.are_possible(topology)
 
     def iterate(loop: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
         now, count, _ = loop

@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from forcetrack.sim import kernel, spatial
-from forcetrack.sim.collision.contact_map import body_bins, over_points, point_twists
+from forcetrack.sim.collision.contact_map import body_bins, over_points, point_twists, resolve
 from forcetrack.sim.constraints import contact, scalar, stabilization
 from forcetrack.sim.constraints.stabilization import Clock
 from forcetrack.sim.dynamics import actuation, kinematics, smooth
@@ -19,7 +18,7 @@ from forcetrack.sim.model.topology import Topology
 from forcetrack.sim.solver.linearize import Problem, Solution
 from forcetrack.sim.spatial import dot
 from forcetrack.sim.stepping.geometry import Scene
-from forcetrack.sim.stepping.time_of_impact import Approach
+from forcetrack.sim.stepping.warm_start import Packed
 
 
 class Given(NamedTuple):
@@ -29,19 +28,14 @@ class Given(NamedTuple):
     qdd: Array
     activation: Array
     mocap: Array
-    warm_start: Any  # packed
+    warm_start: Packed
+    listed: Array | None  # as in the state, in floats
     remainder: Array
     steps: Array
+    is_timed: Array  # 1 if any pair has a restitution
     act: Array
     mocap_goal: Array
     push: Array | None
-
-
-def unknowns(topology: Topology, dtype: Any) -> Solution:
-    """The shapes of a solution."""
-    points = len(topology.pairs.point_pair), 6 if topology.pairs.spin else 3
-    shapes = (topology.nv,), (scalar.count(topology)[0],), points
-    return Solution(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))  # ty: ignore
 
 
 def pose(
@@ -50,11 +44,11 @@ def pose(
     scene: Scene,
     motion: scalar.Motion,
     inputs: Array,
-    watched: Approach | None,
-    warm: Array,
+    left_out: Array | None,
+    warm: Any,
     remainder: Array,
 ) -> Problem:
-    """The equations of a pass. `warm` holds the points' last forces, and `remainder` what q lacks."""
+    """The equations of a pass. `warm` holds the points' last forces as items, and `remainder` what q lacks."""
     parameters, poses, (q, qd, _, clock) = given.parameters, scene.poses, motion
     inertias = smooth.inertias(parameters, poses)
     masses = lax.stop_gradient(smooth.mass_diagonal(topology, poses.axes, inertias) + parameters.dof_armature)
@@ -75,63 +69,62 @@ def pose(
     motion = motion._replace(diagonal=lax.stop_gradient(masses + slope))
     scalars = scalar.build(topology, parameters, poses, scene.scripted, drive, motion)
     common = inertias, parameters.dof_armature + slope, motion.diagonal, impulse, qd, poses.axes, scalars
-    if scene.contacts is None or watched is None:
-        return Problem(*common, None, jnp.zeros(0, bool), clock.length)
+    if scene.contacts is None or left_out is None:
+        return Problem(*common, None, None, jnp.zeros(0, bool), clock.length)
 
-    pairs, parts = topology.pairs, unknowns(topology, q.dtype).points.shape[1]
+    slots, parts = resolve(topology, scene.slots), 6 if topology.pairs.spin else 3
     mobility = lax.stop_gradient(smooth.mobilities(topology, poses, motion.diagonal))
-    material = contact.Material(
+    values = (
         parameters.pair_friction,
         parameters.pair_restitution,
         parameters.pair_stiffness,
         parameters.pair_damping,
-        jnp.full_like(parameters.pair_damping, parameters.body_mass.sum()),
     )
 
-    def one(near: Array, item: Any, clock: Clock) -> list[contact.Point]:
-        found, material, (twists, mobility), warm, rounded = item
+    def one(near: Array, item: Any, shared: tuple[Clock, Array]) -> list[contact.Point]:
+        (found, values, twists, mobility, warm, rounded), (clock, scene_mass) = item, shared
+        material = contact.Material(*values, scene_mass)
         shift = lax.stop_gradient(dot(found.normal, contact.velocity(found.arms, rounded)))
         found = found._replace(gap=found.gap + jnp.where(near, shift, 0.0))
         return [contact.prepare(found, material, twists, mobility, jnp.any(warm != 0), clock, parts)]
 
-    bodies = kernel.pick((scene.twists, mobility), topology.point_bodies)
-    rounded = point_twists(topology, *lax.stop_gradient((poses.axes, remainder)))
+    bodies = kernel.pick(scene.twists, slots.bodies), kernel.pick(mobility, slots.moving)
+    rounded = point_twists(topology, scene.slots, *lax.stop_gradient((poses.axes, remainder)))
     items, near = (
-        (scene.contacts, kernel.pick(material, pairs.point_pair), bodies, warm, rounded),
+        (scene.contacts, kernel.pick(values, slots.pair), *bodies, warm, rounded),
         scene.contacts.near,
     )
-    (points,) = over_points(topology, one, near, items, clock, [None])
-    return Problem(*common, points, near & ~watched.open, clock.length)
+    (points,) = over_points(topology, one, near, items, (clock, parameters.body_mass.sum()), [None])
+    return Problem(*common, points, scene.slots, near & ~left_out, clock.length)
 
 
 class Outcome(NamedTuple):
     impulse: Array  # of all constraints, on the joints
     pairs: PairForces  # as impulses
-    change: Array  # [m/s] of each point's normal speed
     work: Array  # [J] the points' impulses times their velocities before
 
 
-def outcome(topology: Topology, scene: Scene, problem: Problem, solution: Solution) -> Outcome:
+def outcome(
+    topology: Topology, scene: Scene, problem: Problem, solution: Solution, rows: Array | None
+) -> Outcome:
+    """`rows` has the row of the forces that each slot adds to, if pairs are listed."""
     constraints = scalar.count(topology)[1]
     impulse = solution.rows[:constraints] @ problem.rows.jacobian[:constraints]
     if scene.contacts is None:
         vectors, scalars = jnp.zeros((0, 3), impulse.dtype), jnp.zeros(0, impulse.dtype)
-        return Outcome(impulse, PairForces(vectors, vectors, scalars, vectors), scalars, scalars.sum())
+        return Outcome(impulse, PairForces(vectors, vectors, scalars, vectors), scalars.sum())
 
-    def one(near: Array, item: Any, _: Any) -> list[Any]:
-        point, impulse, twists, origin = item
+    def one(_: Array, item: Any, __: Any) -> list[Any]:
+        point, impulse, origin = item
         impulse = spatial.with_value(contact.admissible(point, lax.stop_gradient(impulse)), impulse)
         load = dot(point.normal, impulse[:3])
         forces = PairForces(impulse[:3], load * point.normal, load, load * (origin + point.arms[1]))
-        change = jnp.where(near, dot(point.normal, contact.velocity(point.arms, twists)), 0.0)
         wrenches = impulse @ contact.jacobians(point.arms, len(impulse))
-        return [forces, change, dot(impulse, point.velocity), *wrenches]
+        return [forces, dot(impulse, point.velocity), *wrenches]
 
-    pair = topology.pairs.point_pair
-    origins = kernel.pick(scene.poses.origin, topology.point_bodies[:, 1])
-    items = (problem.points, solution.points, point_twists(topology, problem.axes, solution.change), origins)
-    bins = [Bins.of(pair, len(topology.pairs.geoms)), None, Bins.of(0 * pair, 1), *body_bins(topology)]
-    pairs, change, work, first, second = over_points(topology, one, scene.contacts.near, items, (), bins)
-    return Outcome(
-        impulse + kinematics.joint_forces(topology, problem.axes, first + second), pairs, change, work[0]
-    )
+    slots = resolve(topology, scene.slots)
+    items = problem.points, solution.points, kernel.pick(scene.poses.origin, slots.bodies[:, 1])
+    by_row = Bins.of(slots.pair if rows is None else rows, topology.pairs.rows)
+    bins = [by_row, Bins.of(np.zeros(len(problem.active)), 1), *body_bins(topology, scene.slots)]
+    pairs, work, first, second = over_points(topology, one, problem.active, items, (), bins)
+    return Outcome(impulse + kinematics.joint_forces(topology, problem.axes, first + second), pairs, work[0])

@@ -5,7 +5,7 @@ comes first the pass is cut there; the impact is a pass of no length, and anothe
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from forcetrack.sim import spatial
+from forcetrack.sim.collision import contact_map
 from forcetrack.sim.collision.contact_map import over_points
 from forcetrack.sim.constraints import scalar
 from forcetrack.sim.constraints.stabilization import Clock
@@ -21,17 +22,18 @@ from forcetrack.sim.kernel import Pass
 from forcetrack.sim.model.state import Health, PairForces
 from forcetrack.sim.model.topology import Topology
 from forcetrack.sim.solver import newton
-from forcetrack.sim.solver.linearize import Solution
-from forcetrack.sim.stepping import assemble, geometry, time_of_impact, warm_start
+from forcetrack.sim.solver.linearize import Problem, Solution
+from forcetrack.sim.stepping import assemble, geometry, pair_list, time_of_impact, warm_start
 from forcetrack.sim.stepping.assemble import Given
 from forcetrack.sim.stepping.time_of_impact import Approach
-from forcetrack.sim.stepping.warm_start import Packed
+from forcetrack.sim.stepping.warm_start import Packed, Stored
 
 
 class Carry(NamedTuple):
     q: Array
     qd: Array
     warm_start: Packed
+    listed: Array | None
     remainder: Array
     left: Array  # [s] of the step
     impact: Array  # 1 if this pass is an impact
@@ -49,7 +51,9 @@ class Gains(NamedTuple):
 
 def start(given: Given) -> Carry:
     step = given.parameters.timestep
-    return Carry(given.q, given.qd, given.warm_start, given.remainder, step, jnp.zeros_like(step))
+    return Carry(
+        given.q, given.qd, given.warm_start, given.listed, given.remainder, step, jnp.zeros_like(step)
+    )
 
 
 def _mocap(given: Given, left: Array) -> tuple[Array, Array]:
@@ -59,11 +63,11 @@ def _mocap(given: Given, left: Array) -> tuple[Array, Array]:
     return spatial.join(pos + linear, spatial.multiply(spatial.exp(spin), quat)), velocity
 
 
-def advance(topology: Topology, given: Given, carry: Carry, index: Array, found: Solution | None) -> Pass:
+def advance(topology: Topology, given: Given, carry: Carry, index: Array, stored: Stored | None) -> Pass:
     parameters, impact = given.parameters, carry.impact > 0
     step, length = parameters.timestep, jnp.where(impact, 0.0, carry.left)
     clock = Clock(length, (length + step) / 2, impact)
-    warm_rows, warm = warm_start.unpack(topology, lax.stop_gradient(carry.warm_start))
+    warm = lax.stop_gradient(carry.warm_start)
     inputs, activation = actuation.activate(topology, parameters, given.activation, given.act)
 
     watched = _watch(topology, given, carry, index, warm, clock)
@@ -71,24 +75,35 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
     scene = geometry.observe(
         topology, parameters, q, carry.qd, _mocap(given, carry.left - length / 2), clock.horizon
     )
-    problem = assemble.pose(
-        topology, given, scene, scalar.Motion(q, carry.qd, q, clock), inputs, watched, warm, remainder
-    )
-    iterations = jnp.int32(0)
-    if found is None:
-        (points,) = over_points(
-            topology, lambda on, x, by: [jnp.where(on, by * x, 0.0)], problem.active, warm, length, [None]
-        )
-        guess = Solution(jnp.zeros_like(carry.qd), length * warm_rows, points)
+    left_out = None if watched is None else time_of_impact.left_out(watched, scene)
+    forces = contact_map.matched(scene.slots, scene.contacts and scene.contacts.near, warm.keys, warm.points)
+    motion = scalar.Motion(q, carry.qd, q, clock)
+    problem = assemble.pose(topology, given, scene, motion, inputs, left_out, forces, remainder)
+    if stored is None:
+        guess = _scaled(topology, problem, length, Solution(jnp.zeros_like(carry.qd), warm.rows, forces))
         found, iterations = newton.search(topology, problem, guess)
+    else:
+        change, (rows, points, keys) = stored
+        points = contact_map.matched(scene.slots, problem.active, keys, points)
+        found, iterations = (
+            _scaled(topology, problem, np.ones((), q.dtype), Solution(change, rows, points)),
+            jnp.int32(0),
+        )
     solution = newton.implicit(topology, problem, found)
-    outcome = assemble.outcome(topology, scene, problem, solution)
+
+    loaded = warm_start.loaded(scene.slots, problem.active, found)
+    listed, rows, is_full = carry.listed, None, jnp.array(False)
+    if listed is not None and loaded is not None and scene.slots is not None:
+        listed, rows, is_full = pair_list.enrol(listed.astype(np.int32), scene.slots.pair, *loaded)
+        listed = listed.astype(q.dtype)
+    outcome = assemble.outcome(topology, scene, problem, solution, rows)
+    stored = warm_start.store(scene.slots, loaded, found)
 
     cut, time = jnp.array(False), length
     if watched is not None:
         cut, time = lax.cond(
             watched.any,
-            lambda: time_of_impact.first_impact(topology, watched, outcome.change, length, step),
+            lambda: time_of_impact.first_impact(topology, watched, solution.change, length, step),
             lambda: (cut, time),
         )
     share = lax.cond(
@@ -100,8 +115,8 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
     travel = time * (carry.qd + change / 2)
     q, remainder = kinematics.drift(topology.joints, carry.q, travel, carry.remainder)
     qd, more = carry.qd + change, cut | impact
-    last, rate = warm_start.pack(topology, *found[1:]), 1 / jnp.maximum(length, step / 4)
-    forces = Packed(rate * last.rows, rate * last.points, last.numbers)
+    last, rate = warm_start.shortened(topology, stored).impulses, 1 / jnp.maximum(length, step / 4)
+    forces = Packed(rate * last.rows, rate * last.points, last.keys)
     kept = lax.stop_gradient(jax.tree.map(partial(jnp.where, impact), carry.warm_start, forces))
 
     means = (jnp.where(impact, 0.0, solution.change), outcome.impulse, outcome.pairs)
@@ -109,13 +124,29 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, found:
         ~jnp.isfinite(abs(q).sum() + abs(qd).sum()),
         iterations >= newton.ITERATIONS,
         index >= time_of_impact.PASSES,
+        scene.overflows | is_full | (watched is not None and watched.overflows),
     ]
     gains = Gains(
         jnp.where(more, 0.0, activation),
         *jax.tree.map(lambda x: x * (share / step), means),
         jnp.stack(failures).astype(jnp.int32),
     )
-    return Pass(Carry(q, qd, kept, remainder, carry.left - time, cut.astype(q.dtype)), more, found, gains)
+    return Pass(
+        Carry(q, qd, kept, listed, remainder, carry.left - time, cut.astype(q.dtype)), more, stored, gains
+    )
+
+
+def _scaled(topology: Topology, problem: Problem, factor: Any, impulses: Solution) -> Solution:
+    """With none on the points that are left out."""
+    (points,) = over_points(
+        topology,
+        lambda on, x, by: [jnp.where(on, by * x, 0.0)],
+        problem.active,
+        impulses.points,
+        factor,
+        [None],
+    )
+    return Solution(impulses.change, factor * impulses.rows, points)
 
 
 def health(failures: Array) -> Array:
@@ -123,22 +154,21 @@ def health(failures: Array) -> Array:
 
 
 def _watch(
-    topology: Topology, given: Given, carry: Carry, index: Array, warm: Array, clock: Clock
+    topology: Topology, given: Given, carry: Carry, index: Array, warm: Packed, clock: Clock
 ) -> Approach | None:
     """Look at the gaps at the start of the pass, if any of them could end in a timed impact."""
     if not topology.pairs.groups:
         return None
-    parameters, pair = given.parameters, topology.pairs.point_pair
-    rigid = parameters.pair_stiffness == 0
-    bounces, stirred = rigid & (parameters.pair_timed > 0), (index > 0) | (given.steps == 0)
+    parameters, stirred = given.parameters, (index > 0) | (given.steps == 0)
 
     @jax.checkpoint  # Or the adjoint would store all of this, even when it is not needed.
     def look() -> Approach:
         scene = geometry.observe(
             topology, parameters, carry.q, carry.qd, _mocap(given, carry.left), clock.horizon
         )
-        return time_of_impact.approach(topology, scene, bounces, rigid & stirred, warm, clock.length)
+        return time_of_impact.approach(topology, parameters, scene, stirred, warm, clock.length)
 
-    zeros = jnp.zeros(len(pair), carry.q.dtype)
-    needed = ~clock.impact & (index < time_of_impact.PASSES) & (bounces.any() | stirred)
-    return lax.cond(needed, look, lambda: Approach(jnp.array(False), zeros > 0, zeros, zeros))
+    needed = ~clock.impact & (index < time_of_impact.PASSES) & ((given.is_timed > 0) | stirred)
+    return lax.cond(
+        needed, look, lambda: jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(look))
+    )

@@ -1,82 +1,86 @@
-"""The impulses of the few points that carry a load, as a short list.
+"""The impulses of a solution in the form that steps hand on, and that a gradient stores.
 
-A scene's points grow with the square of its bodies, and the loaded ones only in step with them. So this
-list is what a rollout hands from step to step, and what its gradient stores.
+From the contact buffer only the points that carry a load are kept, with keys by which the next step finds them.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Float
 
+from forcetrack.sim import kernel
+from forcetrack.sim.collision import buffer
+from forcetrack.sim.collision.contact_map import Slots
+from forcetrack.sim.constraints import scalar
 from forcetrack.sim.model.topology import Topology
 from forcetrack.sim.solver.linearize import Solution
-from forcetrack.sim.stepping import assemble
 
 
 class Packed(NamedTuple):
-    """Of a warm start or a solution."""
-
     rows: Float[Array, " row"]
     points: Float[Array, "place part"]
-    numbers: Float[Array, " place"] | None  # of the points, from 1; None if each point has its own place
+    keys: Float[Array, "place key"] | None  # None if each point has a fixed slot
+
+
+class Stored(NamedTuple):
+    """A solution."""
+
+    change: Float[Array, " dof"]
+    impulses: Packed
 
 
 def places(topology: Topology) -> int:
     """Enough for all but a jam of bodies. A load that finds no place only costs time."""
-    pairs, most = topology.pairs, np.zeros(len(topology.tree.subtree), int)
-    for group in pairs.groups:
-        bodies = pairs.bodies[group.start : group.stop]
-        most[bodies] = np.maximum(most[bodies], min(group.points, 4))
-    count = 8 + min(3 * int(most[topology.tree.moves].sum()), 2 * topology.nv)
-    return count if 5 * count <= 2 * len(pairs.point_pair) else len(pairs.point_pair)
+    pairs = topology.pairs
+    return pairs.slots if pairs.capacity is None else min(pairs.slots, 16 + 2 * topology.nv)
 
 
-def is_used(topology: Topology) -> bool:
-    return places(topology) < len(topology.pairs.point_pair)
+def shapes(topology: Topology, dtype: Any, length: int | None = None) -> Packed:
+    pairs, length = topology.pairs, places(topology) if length is None else length
+    keys = None if pairs.capacity is None else (length, buffer.key_size(topology))
+    sizes = (scalar.count(topology)[0],), (length, 6 if pairs.spin else 3), keys
+    return Packed(*(size and jax.ShapeDtypeStruct(size, dtype) for size in sizes))  # ty: ignore
 
 
-def _scatter(rows: Array, index: Array, length: int) -> Array:
-    zeros = jnp.zeros((length, rows.shape[1]), rows.dtype)
-    return zeros.at[index].set(rows, mode="drop", wrap_negative_indices=False)
+def loaded(slots: Slots | None, active: Array, solution: Solution) -> tuple[Array, Array] | None:
+    """The slots of the buffer that carry a load, and their number."""
+    if slots is None:
+        return None
+    (flags,) = kernel.sweep(lambda _, x, __: [jnp.any(x != 0)], active, solution.points, (), [None])
+    return kernel.nonzero(flags, len(flags))
 
 
-@partial(jax.jit, static_argnums=0)
-def pack(topology: Topology, rows: Array, points: Array) -> Packed:
-    if not is_used(topology):
-        return Packed(rows, points, None)
-    loaded, numbers = jnp.any(points != 0, 1), 1 + np.arange(len(points), dtype=points.dtype)
-    index = jnp.where(loaded, lax.associative_scan(jnp.add, loaded.astype(jnp.int32)) - 1, -1)
-    listed = _scatter(jnp.column_stack([points, numbers]), index, places(topology))
-    return Packed(rows, listed[:, :-1], listed[:, -1])
+def store(slots: Slots | None, listed: tuple[Array, Array] | None, solution: Solution) -> Stored:
+    if slots is None or listed is None:
+        return Stored(solution.change, Packed(solution.rows, solution.points, None))
+    items = kernel.pick((solution.points, slots.keys), listed[0])
+    return Stored(
+        solution.change,
+        Packed(solution.rows, *kernel.sweep(lambda _, x, __: list(x), listed[0] >= 0, items, (), [None] * 2)),
+    )
 
 
-def unpack(topology: Topology, packed: Packed) -> tuple[Array, Array]:
-    if packed.numbers is None:
-        return packed.rows, packed.points
-    index = packed.numbers.astype(jnp.int32) - 1
-    return packed.rows, _scatter(packed.points, index, len(topology.pairs.point_pair))
+def shortened(topology: Topology, stored: Stored) -> Stored:
+    rows, *lists = stored.impulses
+    return Stored(stored.change, Packed(rows, *jax.tree.map(lambda x: x[: places(topology)], lists)))
 
 
-def pack_solution(topology: Topology, solution: Solution) -> tuple[Array, Packed]:
-    return solution.change, pack(topology, solution.rows, solution.points)
+def restored(topology: Topology, stored: Stored) -> tuple[Stored, Any]:
+    """Undoes `shortened`, and tells whether the result is surely whole, as it is if the last place was free."""
+    (rows, points, keys), missing = stored.impulses, topology.pairs.slots - places(topology)
+    if keys is None or not missing:
+        return stored, True
+    padded = (jnp.pad(x, ((0, missing), (0, 0))) for x in (points, keys))
+    return Stored(stored.change, Packed(rows, *padded)), keys[-1, 0] == 0
 
 
-def unpack_solution(topology: Topology, stored: tuple[Array, Packed]) -> tuple[Solution, Any]:
-    """Also whether it is surely whole, as it is if the last place is free."""
-    change, packed = stored
-    return Solution(change, *unpack(topology, packed)), packed.numbers is None or packed.numbers[-1] == 0
+def flattened(packed: Packed) -> Array:
+    return jnp.concatenate([x.ravel() for x in jax.tree.leaves(packed)])
 
 
-def pack_warm_start(topology: Topology, warm_start: Array) -> Packed:
-    shapes = assemble.unknowns(topology, warm_start.dtype)
-    rows, points = jnp.split(warm_start, shapes.rows.shape)
-    return pack(topology, rows, points.reshape(shapes.points.shape))
-
-
-def unpack_warm_start(topology: Topology, packed: Packed) -> Array:
-    return jnp.concatenate([x.ravel() for x in unpack(topology, packed)])
+def unflattened(topology: Topology, flat: Array) -> Packed:
+    leaves, structure = jax.tree.flatten(shapes(topology, flat.dtype))
+    parts = jax.lax.split(flat, [x.size for x in leaves])
+    return structure.unflatten(part.reshape(x.shape) for part, x in zip(parts, leaves, strict=True))

@@ -53,7 +53,7 @@ def _names_in(scene: Path) -> dict[str, str]:
     """The nearest pair that an actuator can press together, the first actuator, and a body."""
     from forcetrack import sim
     from forcetrack.sim.analysis import linearization
-    from forcetrack.sim.model import force_channels
+    from forcetrack.sim.sensors import force_channels
 
     system = sim.load(scene)
     if not (system.nu and system.pair_names):

@@ -7,7 +7,7 @@ import numpy as np
 
 from forcetrack import sim
 from forcetrack.sim import engines
-from forcetrack.sim.model import force_channels
+from forcetrack.sim.sensors import force_channels
 from forcetrack.tables import Table
 from forcetrack.training.runs import episodes as batches
 from forcetrack.training.runs.run import Run

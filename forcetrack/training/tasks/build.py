@@ -12,7 +12,7 @@ import numpy as np
 from forcetrack import controllers, sim
 from forcetrack.controllers.classical import RESPONSE
 from forcetrack.sim.analysis import linearization
-from forcetrack.sim.model import force_channels
+from forcetrack.sim.sensors import force_channels
 from forcetrack.training.config.loader import Loaded, load_config
 from forcetrack.training.tasks import (
     delays,
@@ -50,7 +50,7 @@ def build_task(loaded: Loaded) -> Task:
     steps, substeps = _timing(loaded, timestep)
     plan, measured = episode_spec.build(loaded, scene, timestep)
     plan.values["options"].pop("timestep", None)
-    scene, start_qd = _at_start(loaded, scene.with_options(timestep=config.options.timestep), measured)
+    scene, start_qd = _at_start(loaded, scene.with_options(timestep=config.options.timestep))
     start = linearization.moved(
         scene, scene.init_q, np.array(randomization.middle(plan.position) or np.zeros(scene.nv))
     )
@@ -114,12 +114,8 @@ def _timing(loaded: Loaded, timestep: float) -> tuple[int, int]:
     return round(episode.seconds / (substeps * timestep)), substeps
 
 
-def _at_start(
-    loaded: Loaded, scene: sim.System, measured: Sequence[force_channels.Gauge]
-) -> tuple[sim.System, Any]:
-    """In the keyframe, if there is one, and with the targets' gaps exact at any distance."""
-    watched = np.any([scene.source.sides(scene.topology.pair_geoms, *gauge.between) for gauge in measured], 0)
-    scene = scene.replace(parameters=scene.parameters.replace(pair_watched=jax.device_put(watched * 1.0)))
+def _at_start(loaded: Loaded, scene: sim.System) -> tuple[sim.System, Any]:
+    """In the keyframe, if there is one."""
     start = loaded.config.episode.start
     if not (start and start.keyframe):
         return scene, np.zeros(scene.nv)

@@ -11,9 +11,9 @@ from forcetrack import sim
 from forcetrack.errors import UserError, choices
 from forcetrack.sim import spatial
 from forcetrack.sim.analysis.linearization import Statics
-from forcetrack.sim.model.force_channels import Gauge
 from forcetrack.sim.model.topology import Joint
 from forcetrack.sim.records import storage
+from forcetrack.sim.sensors.force_channels import Gauge
 from forcetrack.training.config.loader import Loaded
 from forcetrack.training.config.schema import Term
 from forcetrack.training.tasks.scales import Natural

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from forcetrack import sim
 from forcetrack.errors import choices
 from forcetrack.sim import spatial
-from forcetrack.sim.model.force_channels import Gauge
+from forcetrack.sim.sensors.force_channels import Gauge
 from forcetrack.training.config.loader import Loaded
 from forcetrack.training.config.schema.task import Start
 from forcetrack.training.tasks import overrides, randomization, signals

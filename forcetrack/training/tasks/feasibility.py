@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from forcetrack.sim.model import force_channels
 from forcetrack.sim.model.topology import Joint
+from forcetrack.sim.sensors import force_channels
 from forcetrack.training.tasks.build_context import Setting
 
 

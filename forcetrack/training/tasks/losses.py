@@ -11,7 +11,7 @@ from jaxtyping import Float
 from forcetrack import sim
 from forcetrack.controllers.classical import RESPONSE
 from forcetrack.errors import UserError
-from forcetrack.sim.model import force_channels
+from forcetrack.sim.sensors import force_channels
 from forcetrack.sim.spatial import positive, take
 from forcetrack.training.config import schema
 from forcetrack.training.tasks.build_context import Probe, Setting

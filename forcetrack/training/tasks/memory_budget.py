@@ -3,7 +3,6 @@
 import math
 import os
 import resource
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +10,6 @@ import jax
 from forcetrack import controllers
 from forcetrack.errors import UserError
 from forcetrack.sim import pipeline, rollouts
-from forcetrack.sim.stepping import warm_start
 from forcetrack.training.tasks.task import Task
 
 
@@ -34,8 +32,7 @@ def of_training(task: Task, controller: controllers.Scaled, worlds: int, steps: 
     )
     activations = sum(3 * max(leaf.shape, default=1) * leaf.itemsize for leaf in jax.tree.leaves(weights))
     kept = 2 * math.isqrt(steps) if steps * task.substeps > rollouts.most_stored(task.system) else steps
-    forces = jax.eval_shape(partial(warm_start.pack_warm_start, task.system.topology), state.warm_start)
-    each = kept * (task.substeps * _bytes((state.q, [state.qd] * 4, [forces] * 2)) + activations)
+    each = kept * (task.substeps * _bytes((state.q, [state.qd] * 4, [state.warm_start] * 2)) + activations)
     return math.ceil(worlds / jax.device_count()) * (
         each + 3 * _bytes(weights) + of_records(task, 1) * steps // task.steps
     )

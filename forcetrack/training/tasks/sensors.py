@@ -12,8 +12,8 @@ from jaxtyping import Float
 from forcetrack import sim
 from forcetrack.errors import UserError, choices
 from forcetrack.sim import spatial
-from forcetrack.sim.model import force_channels
-from forcetrack.sim.model.force_channels import Gauge
+from forcetrack.sim.sensors import force_channels
+from forcetrack.sim.sensors.force_channels import Gauge
 from forcetrack.training.config.schema import Observation
 from forcetrack.training.tasks import delays, randomization, signals
 from forcetrack.training.tasks.build_context import Entry, Probe, Setting

@@ -14,8 +14,8 @@ from forcetrack import controllers, sim
 from forcetrack.sim.dynamics import kinematics
 from forcetrack.sim.kernel import put_row
 from forcetrack.sim.kernel.tracing.indexing import row_at
-from forcetrack.sim.model import force_channels
-from forcetrack.sim.model.force_channels import Gauge
+from forcetrack.sim.sensors import force_channels
+from forcetrack.sim.sensors.force_channels import Gauge
 from forcetrack.training.tasks import delays, overrides, randomization
 from forcetrack.training.tasks.episode_spec import Script
 from forcetrack.training.tasks.losses import Stretch, Term

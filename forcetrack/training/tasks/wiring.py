@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from forcetrack.controllers import Wiring, classical
-from forcetrack.sim.model import force_channels
+from forcetrack.sim.sensors import force_channels
 from forcetrack.training.config.schema.base import bounds
 from forcetrack.training.tasks import scales
 from forcetrack.training.tasks.build_context import Entry, Setting

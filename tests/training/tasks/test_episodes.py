@@ -8,7 +8,7 @@ import scipy.signal
 from numpy.testing import assert_allclose
 
 from forcetrack import training
-from forcetrack.sim.model import force_channels
+from forcetrack.sim.sensors import force_channels
 from forcetrack.training.config.loader import shipped
 from tests.scenes import G
 from tests.tasks import PERIOD, Wave, ball_task, episodes, overrides, target

@@ -13,9 +13,10 @@ from forcetrack.sim.errors import SceneError
 from forcetrack.sim.loading.mjcf import actuators, bodies, constraints, masses, pairs, support
 from forcetrack.sim.loading.mjcf.library import mujoco, switched_on
 from forcetrack.sim.model.parameters import Parameters
+from forcetrack.sim.model.shapes import Shapes
 from forcetrack.sim.model.source import Source, names_in
-from forcetrack.sim.model.system import System
 from forcetrack.sim.model.topology import Topology
+from forcetrack.sim.system import System
 
 
 def read_spec(path: str | os.PathLike[str]) -> Any:
@@ -54,12 +55,18 @@ def _from_spec(spec: Any, label: str) -> System:
     return _system(_guarded(label, spec.compile), spec, label)
 
 
+def _heights(model: Any) -> np.ndarray:
+    return model.hfield_data * np.repeat(model.hfield_size[:, 2], model.hfield_nrow * model.hfield_ncol)
+
+
 def _system(model: Any, spec: Any, label: str) -> System:
     geom_mass, by_density = masses.geom_masses(model, spec)
     source = Source(model, label, names_in(model), by_density, tuple(support.unused(model)))
     support.require(source)
     tree, joints = bodies.tree(model), bodies.joints(model)
-    touching = pairs.pairs(source, tree)
+    geoms = pairs.geoms_of(model, tree)
+    shapes = Shapes.of(model, geoms)
+    touching = pairs.pairs(model, tree, shapes, geoms)
     couplings, attachments = constraints.equalities(model)
     topology = Topology(
         tree,
@@ -70,6 +77,8 @@ def _system(model: Any, spec: Any, label: str) -> System:
         couplings,
         attachments,
         np.array(model.geom_bodyid),
+        shapes,
+        np.array(model.geom_surfacevel),
         touching,
     )
     zeros: Any = np.zeros(len(touching.geoms))
@@ -91,9 +100,10 @@ def _system(model: Any, spec: Any, label: str) -> System:
         pair_stiffness=zeros,
         pair_damping=zeros,
         pair_timed=zeros,
-        pair_watched=zeros,
+        body_pose=bodies.poses(model, tree.posed) if len(tree.posed) else None,
+        terrain_heights=_heights(model) if model.nhfield else None,
     )
-    mocap: Any = np.concatenate([model.body_pos, model.body_quat], 1)[tree.mocap_body]
+    mocap: Any = bodies.poses(model, tree.mocap_body)
     system = System(parameters, model.qpos0, mocap, geom_mass, topology, source)
     dtype = jax.dtypes.canonicalize_dtype(float)
     with jax.ensure_compile_time_eval():

@@ -43,8 +43,22 @@ def placed_by_state(model: Any) -> np.ndarray:
     return free | (model.body_mocapid >= 0)
 
 
+def _is_fixture(model: Any) -> np.ndarray:
+    """Fixed straight to the world. Scenes that differ only in where such bodies are share a kernel, and can be batched."""
+    return (
+        (model.body_parentid == 0)
+        & (model.body_jntnum == 0)
+        & (model.body_mocapid < 0)
+        & (np.arange(model.nbody) > 0)
+    )
+
+
+def poses(model: Any, bodies: np.ndarray) -> np.ndarray:
+    return np.concatenate([model.body_pos, model.body_quat], 1)[bodies]
+
+
 def placements(model: Any) -> Placements:
-    loose = placed_by_state(model)[:, None]
+    loose = (placed_by_state(model) | _is_fixture(model))[:, None]
     values = (
         np.where(loose, 0.0, model.body_pos),
         np.where(loose, [1.0, 0, 0, 0], model.body_quat),
@@ -82,5 +96,6 @@ def tree(model: Any) -> Tree:
         dof_before=body_dofs[model.dof_bodyid] * (stage[None] < stage[:, None]),
         mocap_body=mocap_body,
         body_mocap=carries[:, mocap_body] * ~body_dofs.any(1, keepdims=True),
+        posed=np.flatnonzero(_is_fixture(model)),
         gravity_scale=1 - model.body_gravcomp,
     )

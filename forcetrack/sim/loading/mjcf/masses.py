@@ -6,7 +6,8 @@ import numpy as np
 
 from forcetrack.sim.loading.mjcf.library import mujoco, rotation
 from forcetrack.sim.model import mass_properties
-from forcetrack.sim.model.topology import Shape, Table
+from forcetrack.sim.model.shapes import Shape
+from forcetrack.sim.model.topology import Table
 
 
 def inertias(model: Any) -> Table:

@@ -6,18 +6,21 @@ from typing import Any
 import numpy as np
 
 from forcetrack.sim.errors import SceneError
+from forcetrack.sim.loading.mjcf import pairs
 from forcetrack.sim.loading.mjcf.actuators import driven_joints
 from forcetrack.sim.loading.mjcf.library import mujoco
+from forcetrack.sim.model.shapes import Shape
 from forcetrack.sim.model.source import Source
-from forcetrack.sim.model.topology import Shape
 
 MOST_DOFS = 256
 MOST_GEOMS = 5000
+MOST_PAIRS = 20_000
+MOST_HEIGHTS = 1024**2
 
 # kind of element -> the arrays of the model that must be zero, and what each would mean
 _MUST_BE_ZERO = {
     "joint": {"jnt_stiffnesspoly": "a nonlinear spring", "jnt_springyield": "a spring that yields"},
-    "geom": {"geom_adhesion": "adhesion", "geom_surfacevel": "a surface velocity"},
+    "geom": {"geom_adhesion": "adhesion"},
     "tendon": {
         "tendon_armature": "tendon armature",
         "tendon_actfrclimited": "a limit on the sum of its actuators",
@@ -48,8 +51,7 @@ _SOLVER_FLAGS = "WARMSTART REFSAFE SENSOR MIDPHASE EULERDAMP AUTORESET NATIVECCD
 def require(source: Source) -> None:
     problems = list(dict.fromkeys(_problems(source)))
     if problems:
-        more = f"; and {len(problems) - 8} more" if len(problems) > 8 else ""
-        raise SceneError(f"{source.label}: {'; '.join(problems[:8])}{more}")
+        raise SceneError(f"{source.label}: {'; '.join(problems)}")
 
 
 def _problems(source: Source) -> Iterator[str]:
@@ -61,9 +63,15 @@ def _problems(source: Source) -> Iterator[str]:
     for count, most, what in (
         (model.nv, MOST_DOFS, "degrees of freedom"),
         (model.ngeom, MOST_GEOMS, "geoms"),
+        (model.nhfielddata, MOST_HEIGHTS, "heights in its height fields"),
     ):
         if count > most:
             yield f"the scene has {count} {what}, and the limit is {most}"
+    if (
+        model.ngeom <= MOST_GEOMS
+        and (count := len(pairs.candidates(model, model.body_weldid > 0))) > MOST_PAIRS
+    ):
+        yield f"{count} pairs of geoms could touch, and the limit is {MOST_PAIRS}; rule some out with contype and conaffinity"
     for name in np.array(source.names["body"])[model.body_mass < 0]:
         yield f"body {str(name)!r} has a negative mass"
     for feature in _unsupported(source):
@@ -93,7 +101,6 @@ def _unsupported(source: Source) -> Iterator[str]:
         return
     solid = (model.geom_contype | model.geom_conaffinity) != 0
     solid[model.pair_geom1] = solid[model.pair_geom2] = True
-    yield from named("geom", solid & (model.geom_type == Shape.HEIGHT_FIELD), "a height field")
     yield from named("geom", solid & (model.geom_type == Shape.SDF), "a signed distance field")
     spatial = model.wrap_type[model.tendon_adr] != int(mujoco.mjtWrap.mjWRAP_JOINT)
     yield from named("tendon", spatial, "a spatial tendon")

@@ -9,7 +9,8 @@ import numpy as np
 from forcetrack.sim.loading.mjcf import actuators
 from forcetrack.sim.loading.mjcf.library import mujoco, rotation
 from forcetrack.sim.model.parameters import Parameters
-from forcetrack.sim.model.topology import Shape, Topology
+from forcetrack.sim.model.shapes import Shape
+from forcetrack.sim.model.topology import Topology
 
 
 def with_values(model: Any, topology: Topology, parameters: Parameters) -> Any:

@@ -16,11 +16,12 @@ from forcetrack.errors import choices
 from forcetrack.sim import spatial
 from forcetrack.sim.errors import InputError, SceneError, as_array, bounded
 from forcetrack.sim.model import mass_properties, summary
-from forcetrack.sim.model.contact_forces import Forces
 from forcetrack.sim.model.parameters import Parameters
+from forcetrack.sim.model.shapes import Shape
 from forcetrack.sim.model.source import Source
 from forcetrack.sim.model.state import State
-from forcetrack.sim.model.topology import Shape, Topology
+from forcetrack.sim.model.topology import Topology
+from forcetrack.sim.sensors.contact_forces import Forces
 
 ENGINES = ("forcetrack", "xla", "brax", "mjx", "mujoco")
 
@@ -78,7 +79,16 @@ class System(struct.PyTreeNode):
 
     def forces(self, state: State) -> Forces:
         """The contact forces and gaps of a state, by name: for a controller to look at."""
-        return Forces(state.pairs, state.gap, self.topology.pair_geoms, self.source)
+        return Forces(
+            state.pairs,
+            state.listed,
+            state.gap,
+            state.x.pos,
+            state.x.rot,
+            self.parameters,
+            self.topology.pair_geoms,
+            self.source,
+        )
 
     def keyframe(self, name: str) -> tuple[Array, Array]:
         """The q and qd of a keyframe."""
@@ -119,7 +129,7 @@ class System(struct.PyTreeNode):
             raise InputError(
                 f"{where} give a restitution (rigid) or a stiffness and damping (compliant), not both"
             )
-        system = self._set(rows, pair_watched=1.0)
+        system = self
         for column, (name, value) in enumerate(
             {
                 "friction": friction,

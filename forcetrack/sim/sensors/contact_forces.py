@@ -6,12 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from forcetrack.sim import spatial
-from forcetrack.sim.model.force_channels import Gauge
+from forcetrack.sim import kernel, spatial
+from forcetrack.sim.model.parameters import Parameters
 from forcetrack.sim.model.source import Source
 from forcetrack.sim.model.state import PairForces
+from forcetrack.sim.sensors import gaps
+from forcetrack.sim.sensors.force_channels import Gauge
 
 
 class Forces(struct.PyTreeNode):
@@ -22,31 +24,40 @@ class Forces(struct.PyTreeNode):
     """
 
     pairs: PairForces
-    gaps: Float[Array, "*step pair"]  # [m]
+    listed: Int[Array, "*step row"] | None  # as in a state
+    gaps: Float[Array, "*step pair"] | None  # [m] If None, they follow from the poses.
+    positions: Float[Array, "*step body 3"]  # [m]
+    rotations: Float[Array, "*step body 4"]
+    parameters: Parameters
     pair_geoms: tuple[tuple[int, int], ...] = struct.field(pytree_node=False)
     source: Source = struct.field(pytree_node=False)
 
     def contact_force(self, first: str, second: str | None = None) -> Float[Array, "*step 3"]:
         """[N] On `first`, in the world frame."""
-        return self._total(self.pairs.force, first, second)
+        return self._sum(self.pairs.force, first, second, signed=True)
 
     def normal_force(self, first: str, second: str | None = None) -> Float[Array, "*step"]:
         """[N] The sum of the sizes of the normal forces at all contact points."""
-        return self._of(self.pairs.load, first, second).sum(-1)
+        return self._sum(self.pairs.load, first, second)
 
     def friction_force(self, first: str, second: str | None = None) -> Float[Array, "*step 3"]:
         """[N] The part of `contact_force` that is across the normals."""
-        return self._total(self.pairs.force - self.pairs.normal, first, second)
+        return self._sum(self.pairs.force - self.pairs.normal, first, second, signed=True)
 
     def centre_of_pressure(self, first: str, second: str | None = None) -> Float[Array, "*step 3"]:
         """[m] The mean of the contact points, weighted by normal force; zero with no force."""
         load = self.normal_force(first, second)[..., None]
-        moment = self._of(self.pairs.moment.mT, first, second).sum(-1)
+        moment = self._sum(self.pairs.moment, first, second)
         return spatial.divide(moment, load, load > 1e-12)
 
     def gap(self, first: str, second: str | None = None) -> Float[Array, "*step"]:
         """[m] The smallest signed distance, which is negative in an overlap."""
-        return self._of(self.gaps, first, second).min(-1)
+        chosen = np.flatnonzero(self.source.sides(self.pair_geoms, first, second))
+        if self.gaps is not None:
+            return spatial.take(self.gaps, chosen).min(-1)
+        return gaps.least(
+            self.source, self.pair_geoms, chosen, self.parameters, self.positions, self.rotations
+        )
 
     def read(self, gauges: Sequence[Gauge]) -> Float[Array, "*step gauge"]:
         """[N] The force that each gauge sees."""
@@ -61,10 +72,15 @@ class Forces(struct.PyTreeNode):
     def read_gaps(self, gauges: Sequence[Gauge]) -> Float[Array, "*step gauge"]:
         return jnp.stack([self.gap(*gauge.between) for gauge in gauges], -1)
 
-    def _of(self, array: Array, first: str, second: str | None = None) -> Array:
-        return spatial.take(array, np.flatnonzero(self.source.sides(self.pair_geoms, first, second)))
-
-    def _total(self, vectors: Array, first: str, second: str | None) -> Array:
+    def _sum(self, values: Array, first: str, second: str | None = None, signed: bool = False) -> Array:
+        """Over the named pairs, of a number or a vector for each row. A `signed` one is turned to act on `first`."""
         sides = self.source.sides(self.pair_geoms, first, second)
-        picked = self._of(vectors.mT, first, second)
-        return jnp.sum(picked * jnp.broadcast_to(sides[sides != 0].astype(picked.dtype), picked.shape), -1)
+        weights, is_vector = sides if signed else abs(sides), values.ndim > self.pairs.load.ndim
+        values = values.mT if is_vector else values
+        if self.listed is None:
+            picked = spatial.take(values, np.flatnonzero(sides))
+            return jnp.sum(
+                picked * jnp.broadcast_to(weights[sides != 0].astype(picked.dtype), picked.shape), -1
+            )
+        weights = kernel.lookup(np.r_[0, weights], jnp.asarray(self.listed) + 1, values.dtype)
+        return jnp.sum(values * (weights[..., None, :] if is_vector else weights), -1)
