@@ -54,3 +54,10 @@ def bounded(
             wanted = "positive" if positive else "zero or more" if most == np.inf else f"from 0 to {most}"
             raise InputError(f"{name} must be {wanted}, not {known}")
     return array
+
+
+def unit_quaternion(name: str, value: Any) -> Array:
+    array = as_array(name, value, (4,))
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)) and not np.any(value):
+        raise InputError(f"{name} is zero; no rotation is (1, 0, 0, 0)")
+    return array / jnp.linalg.norm(array)

@@ -1,6 +1,8 @@
 """A scene: its fixed structure, and the values that may be changed, batched and differentiated."""
 
 import dataclasses
+import numbers
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
@@ -14,13 +16,14 @@ from jaxtyping import Float
 from forcetrack import tables
 from forcetrack.errors import choices
 from forcetrack.sim import spatial
-from forcetrack.sim.errors import InputError, SceneError, as_array, bounded
+from forcetrack.sim.collision import dispatch
+from forcetrack.sim.errors import InputError, SceneError, as_array, bounded, unit_quaternion
 from forcetrack.sim.model import mass_properties, summary
 from forcetrack.sim.model.parameters import Parameters
-from forcetrack.sim.model.shapes import Shape
+from forcetrack.sim.model.shapes import Shape, Shapes
 from forcetrack.sim.model.source import Source
 from forcetrack.sim.model.state import State
-from forcetrack.sim.model.topology import Topology
+from forcetrack.sim.model.topology import Joint, Topology
 from forcetrack.sim.sensors.contact_forces import Forces
 
 ENGINES = ("forcetrack", "xla", "brax", "mjx", "mujoco")
@@ -101,10 +104,53 @@ class System(struct.PyTreeNode):
             raise InputError(f"no engine {engine!r}; {choices(engine, ENGINES)}")
         return self.replace(engine=engine)
 
-    def with_options(self, *, timestep: Any = None, gravity: Any = None) -> Self:
+    def with_options(
+        self, *, timestep: Any = None, gravity: Any = None, max_contacts: int | None = None
+    ) -> Self:
+        """`max_contacts` is the room in the contact buffer, in points. A new one needs a new kernel and state."""
         step = None if timestep is None else bounded("timestep", timestep, positive=True)
         pull = None if gravity is None else as_array("gravity", gravity, (3,))
-        return self._set(..., timestep=step, gravity=pull)
+        system = self._set(..., timestep=step, gravity=pull)
+        if max_contacts is None:
+            return system
+        if not isinstance(max_contacts, numbers.Integral) or not 1 <= max_contacts <= dispatch.MOST_CONTACTS:
+            raise InputError(
+                f"max_contacts must be a whole number from 1 to {dispatch.MOST_CONTACTS}, not {max_contacts!r}"
+            )
+        return system._with_pairs(np.arange(len(self.topology.pairs.geoms)), int(max_contacts))
+
+    def with_pairs(self, *kept: str | Sequence[str]) -> Self:
+        """With only these contacts, each between two geoms or bodies, or of one with all that it can touch."""
+        geoms, chosen = self.topology.pairs.geoms, np.zeros(len(self.topology.pairs.geoms), bool)
+        for names in ([x] if isinstance(x, str) else x for x in kept):
+            if not 1 <= len(names) <= 2 or not all(isinstance(x, str) for x in names):
+                raise InputError(
+                    f"a pair is one name or two, as in with_pairs(('foot', 'floor'), 'hand'), not {names!r}"
+                )
+            chosen |= self.source.sides(geoms, *names) != 0
+        return self._with_pairs(np.flatnonzero(chosen), self.topology.pairs.asked_capacity)
+
+    def _with_pairs(self, rows: np.ndarray, capacity: int | None) -> Self:
+        topology, old = self.topology, self.topology.pairs
+        shapes = Shapes.of(self.source.model, old.geoms[rows])
+        pairs = dispatch.arrange(
+            shapes, topology.tree, topology.geom_body, old.geoms[rows], old.margin[rows], old.spin, capacity
+        )
+        pairs = pairs._replace(is_subset=old.is_subset or len(rows) < len(old.geoms), asked_capacity=capacity)
+        values = {name: x[rows] for name, x in vars(self.parameters).items() if name.startswith("pair_")}
+        topology = dataclasses.replace(topology, shapes=shapes, pairs=pairs)
+        return self.replace(topology=topology, parameters=self.parameters.replace(**values))
+
+    def with_terrain(self, name: str, *, heights: Any) -> Self:
+        """Set the (row, column) heights [m] of a height field geom. Rows run along y, from the least."""
+        geom, shapes = self.source.index("geom", name), self.topology.shapes
+        if shapes.kind[geom] != Shape.HEIGHT_FIELD:
+            raise SceneError(
+                f"geom {name!r} is a {Shape(shapes.kind[geom]).name.lower()}, and not a height field"
+            )
+        first, columns, rows = shapes.grids[shapes.form[geom]].tolist()
+        heights = as_array(f"geom {name!r}: heights", heights, (rows, columns))
+        return self._set(slice(first, first + rows * columns), terrain_heights=heights.ravel())
 
     def with_contact(
         self,
@@ -156,11 +202,25 @@ class System(struct.PyTreeNode):
                 raise InputError(f"{where} damping needs a stiffness; a rigid contact takes a restitution")
         return system._set(rows, pair_damping=_optional(f"{where} damping", damping))
 
-    def with_body(self, name: str, *, mass: Any = None, inertia: Any = None, com: Any = None) -> Self:
-        """The inertia follows the mass, unless it is given: three moments about the body's axes."""
+    def with_body(
+        self,
+        name: str,
+        *,
+        mass: Any = None,
+        inertia: Any = None,
+        com: Any = None,
+        pos: Any = None,
+        quat: Any = None,
+    ) -> Self:
+        """The inertia follows the mass, unless it is given: three moments about the body's axes.
+
+        `pos` and `quat` place it in its parent, as in MJCF. For a free or mocap body that is where it starts.
+        """
         body, system, where = self.source.index("body", name), self, f"body {name!r}:"
         if body == 0:
             raise InputError(f"{where} the world has no mass; choose from {', '.join(self.body_names)}")
+        if pos is not None or quat is not None:
+            system = self._placed(body, where, pos, quat)
         if mass is not None:
             mass, old = (bounded(f"{where} mass", mass, positive=True), self.parameters.body_mass[body])
             scale = spatial.divide(mass, old, old > 0)
@@ -174,6 +234,38 @@ class System(struct.PyTreeNode):
         return system._set(
             body, body_inertia=inertia, body_com=None if com is None else as_array(f"{where} com", com, (3,))
         )
+
+    def _placed(self, body: int, where: str, pos: Any, quat: Any) -> Self:
+        model, tree = self.source.model, self.topology.tree
+
+        def changed(pose: Any) -> Array:
+            pose = as_array("pose", pose)
+            if pos is not None:
+                pose = pose.at[:3].set(as_array(f"{where} pos", pos, (3,)))
+            return pose if quat is None else pose.at[3:].set(unit_quaternion(f"{where} quat", quat))
+
+        if (mocap := model.body_mocapid[body]) >= 0:
+            return self.replace(init_mocap=self.init_mocap.at[mocap].set(changed(self.init_mocap[mocap])))
+        if model.body_jntnum[body] and model.jnt_type[model.body_jntadr[body]] == Joint.FREE:
+            start = int(model.jnt_qposadr[model.body_jntadr[body]])
+            return self.replace(
+                init_q=self.init_q.at[start : start + 7].set(changed(self.init_q[start : start + 7]))
+            )
+        if (own := self.parameters.placements) is not None:
+            pose = changed(jnp.concatenate([own.body_pos[body], own.body_quat[body]]))
+            own = own._replace(
+                body_pos=own.body_pos.at[body].set(pose[:3]), body_quat=own.body_quat.at[body].set(pose[3:])
+            )
+            return self.replace(parameters=self.parameters.replace(placements=own))
+        poses = jnp.zeros((0, 7)) if self.parameters.body_pose is None else self.parameters.body_pose
+        if body not in tree.posed:
+            tree = tree._replace(posed=np.append(tree.posed, body))
+            poses = jnp.concatenate(
+                [poses, as_array("pose", np.r_[model.body_pos[body], model.body_quat[body]])[None]]
+            )
+        row = tree.posed.tolist().index(body)
+        parameters = self.parameters.replace(body_pose=poses.at[row].set(changed(poses[row])))
+        return self.replace(topology=dataclasses.replace(self.topology, tree=tree), parameters=parameters)
 
     def with_geom(self, name: str, *, size: Any) -> Self:
         """Resize a geom, as if the MJCF had said so: its body's inertia follows.

@@ -15,6 +15,7 @@ from forcetrack.sim.model.topology import Group, Pairs, Tree
 
 CONVEX, TERRAIN, PLANE_MESH = "convex", "terrain", "plane mesh"
 STATIC_POINTS = 48  # Up to this many points in closed form each have a slot of their own, and constants fold.
+MOST_CONTACTS = 4096  # [points] that a buffer may be asked to hold
 _DENSE_PAIRS = 12  # Up to this many pairs each have a gap in the state.
 
 

@@ -15,6 +15,7 @@ from forcetrack.sim.constraints.stabilization import Clock
 from forcetrack.sim.dynamics import actuation, kinematics
 from forcetrack.sim.dynamics.actuation import Drive
 from forcetrack.sim.dynamics.kinematics import Poses
+from forcetrack.sim.dynamics.tendons import Lengths
 from forcetrack.sim.kernel.tracing.indexing import select
 from forcetrack.sim.model.parameters import Parameters
 from forcetrack.sim.model.topology import Attachment, Joint, Table, Topology
@@ -80,30 +81,40 @@ class Motion(NamedTuple):
 
 def count(topology: Topology) -> tuple[int, int]:
     """The number of rows, and how many of the first are constraints rather than applied forces."""
-    joints, tendons = topology.joints, topology.tendons
+    joints, tendons, actuators = topology.joints, topology.tendons, topology.actuators
     limits = 2 * len(joints.limited) - np.sum(joints.kind[joints.limited] == Joint.BALL)
     tendon_rows = 2 * len(tendons.limited) + np.count_nonzero(tendons.friction)
     equalities = len(topology.couplings) + sum(3 if a.quats is None else 6 for a in topology.attachments)
     constraints = int(len(joints.passive) + limits + tendon_rows + equalities)
-    return constraints + len(_sprung(topology)) + len(topology.actuators.servo), constraints
+    return constraints + len(_sprung(topology)) + len(actuators.own_rows) + len(
+        actuators.shared.dofs
+    ), constraints
 
 
 def are_single(topology: Topology) -> bool:
     """Whether each row acts on one dof, and so adds only to the diagonal of Newton's matrix."""
     joints, tendons, actuators = topology.joints, topology.tendons, topology.actuators
     used = [*tendons.limited, *np.flatnonzero(tendons.friction), *_sprung(topology)]
-    moments = np.concatenate([tendons.moment[used], actuators.moment[actuators.servo]])
+    moments = np.concatenate([tendons.moment[used], actuators.moment[actuators.own_rows]])
     wide = [
+        tendons.is_spatial[used],
+        actuators.tendon[actuators.own_rows],
         np.count_nonzero(moments, 1) > 1,
-        actuators.wrench[actuators.servo],
-        actuators.in_parent[actuators.servo],
+        actuators.wrench[actuators.own_rows],
+        actuators.in_parent[actuators.own_rows],
         joints.kind[joints.limited] == Joint.BALL,
     ]
     return not (topology.couplings or topology.attachments or any(x.any() for x in wide))
 
 
 def build(
-    topology: Topology, parameters: Parameters, poses: Poses, scripted: Array, drive: Drive, motion: Motion
+    topology: Topology,
+    parameters: Parameters,
+    poses: Poses,
+    scripted: Array,
+    drive: Drive,
+    lengths: Lengths,
+    motion: Motion,
 ) -> Rows:
     """`scripted` holds the twists of mocap bodies."""
     angles = actuation.coordinates(topology, motion.q)
@@ -112,18 +123,16 @@ def build(
     parts = [
         motion.rigid(np.eye(topology.nv)[passive], 0.0, -friction, friction),
         *_joint_limits(topology, parameters, angles, motion),
-        *_couplings(topology, angles, motion),
+        *_couplings(topology, angles, lengths, motion),
         *(_attachment(topology, poses, scripted, a, motion) for a in topology.attachments),
-        *_tendons(topology, angles, motion),
+        *_tendons(topology, lengths, motion),
     ]
-    if len(servo := topology.actuators.servo):
-        picked = (select(x, servo) for x in (*drive, parameters.actuator_force_range))
-        parts.append(motion.springs(*picked))
+    if len(drive.force):
+        parts.append(motion.springs(*drive))
     return jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
 
 
-def _between(motion: Motion, jacobian: Table, angles: Array, bounds: Any, fastest: Any) -> list[Rows]:
-    position = jacobian @ angles
+def _between(motion: Motion, jacobian: Any, position: Array, bounds: Any, fastest: Any) -> list[Rows]:
     return [
         motion.stops(jacobian, position - bounds[:, 0], position, fastest),
         motion.stops(-jacobian, bounds[:, 1] - position, position, fastest),
@@ -136,7 +145,9 @@ def _joint_limits(topology: Topology, parameters: Parameters, angles: Array, mot
     bounds = parameters.joint_range + joints.margin[joints.limited, None] * np.array([[1, -1]])
     if len(scalar := np.flatnonzero(kind != Joint.BALL)):
         fastest = np.where(kind[scalar] == Joint.HINGE, _TURN_SPEED, stabilization.RECOVERY_SPEED)
-        parts += _between(motion, unit[dof[scalar]], angles, select(bounds, scalar), fastest)
+        parts += _between(
+            motion, unit[dof[scalar]], select(angles, dof[scalar]), select(bounds, scalar), fastest
+        )
     if len(balls := np.flatnonzero(kind == Joint.BALL)):
         dofs = dof[balls, None] + np.arange(3)
         axis, angle = spatial.direction(select(angles, dofs))
@@ -149,16 +160,18 @@ def _sprung(topology: Topology) -> Table:
     return np.flatnonzero((topology.tendons.stiffness != 0) | (topology.tendons.damping != 0))
 
 
-def _tendons(topology: Topology, angles: Array, motion: Motion) -> list[Rows]:
+def _tendons(topology: Topology, lengths: Lengths, motion: Motion) -> list[Rows]:
     tendons, parts = topology.tendons, []
     if len(limited := tendons.limited):
-        parts += _between(motion, tendons.moment[limited], angles, tendons.range[limited], _TURN_SPEED)
+        fastest = np.where(tendons.is_spatial[limited], stabilization.RECOVERY_SPEED, _TURN_SPEED)
+        moment, length = select(lengths.moment, limited), select(lengths.length, limited)
+        parts += _between(motion, moment, length, tendons.range[limited], fastest)
     if len(rough := np.flatnonzero(tendons.friction)):
         friction = motion.clock.length * tendons.friction[rough]
-        parts.append(motion.rigid(tendons.moment[rough], 0.0, -friction, friction))
+        parts.append(motion.rigid(select(lengths.moment, rough), 0.0, -friction, friction))
     if len(sprung := _sprung(topology)):
-        moment, (shortest, longest) = tendons.moment[sprung], tendons.rest[sprung].T
-        length, damping = moment @ angles, tendons.damping[sprung]
+        moment, (shortest, longest) = select(lengths.moment, sprung), tendons.rest[sprung].T
+        length, damping = select(lengths.length, sprung), tendons.damping[sprung]
         slack = (length > shortest) & (length < longest)
         stiffness = jnp.where(slack, 0.0, tendons.stiffness[sprung])
         stretch = length - jnp.where(length < longest, shortest, longest)
@@ -167,18 +180,19 @@ def _tendons(topology: Topology, angles: Array, motion: Motion) -> list[Rows]:
     return parts
 
 
-def _couplings(topology: Topology, angles: Array, motion: Motion) -> list[Rows]:
+def _couplings(topology: Topology, angles: Array, lengths: Lengths, motion: Motion) -> list[Rows]:
     if not topology.couplings:
         return []
     first, second, polynomial = map(np.stack, zip(*topology.couplings, strict=True))
     q_linear, dof_linear = kinematics.linear_places(topology.joints)
     reference = np.zeros(topology.nv)
     reference[dof_linear] = topology.joints.reference[q_linear]
-    travel = angles - reference
+    travel = jnp.concatenate([angles - reference, lengths.length - topology.tendons.reference])
+    moments = jnp.concatenate([np.eye(topology.nv, dtype=angles.dtype), lengths.moment])
     driver, value, slope = second @ travel, 0.0, 0.0
     for coefficient in polynomial.T[::-1]:
         value, slope = value * driver + coefficient, slope * driver + value
-    return [motion.equal(first - jnp.asarray(slope)[:, None] * second, first @ travel - value)]
+    return [motion.equal((first - jnp.asarray(slope)[:, None] * second) @ moments, first @ travel - value)]
 
 
 def _attachment(topology: Topology, poses: Poses, scripted: Array, tie: Attachment, motion: Motion) -> Rows:

@@ -41,11 +41,17 @@ def _mirror(matrices: Array) -> Array:
     return jnp.where(lower, matrices, matrices.mT)
 
 
+def solid_inertias(mass: Array, centre: Array, central: Array) -> Inertias:
+    """From those about each centre of mass, in the world's axes."""
+    moment = mass[:, None] * centre
+    return Inertias(mass[:, None], moment, _mirror(central - spatial.skew(moment) @ spatial.skew(centre)))
+
+
 def inertias(parameters: Parameters, poses: Poses) -> Inertias:
-    mass, centre = (parameters.body_mass[:, None], poses.pos + apply(poses.rotation, parameters.body_com))
-    central = poses.rotation @ parameters.body_inertia @ poses.rotation.mT
-    offset = spatial.skew(mass * centre) @ spatial.skew(centre)
-    return Inertias(mass, mass * centre, _mirror(central - offset))
+    centre = poses.pos + apply(poses.rotation, parameters.body_com)
+    return solid_inertias(
+        parameters.body_mass, centre, poses.rotation @ parameters.body_inertia @ poses.rotation.mT
+    )
 
 
 def mass_diagonal(topology: Topology, axes: Array, bodies: Inertias) -> Float[Array, " dof"]:
@@ -74,6 +80,12 @@ def pushed(topology: Topology, parameters: Parameters, poses: Poses, push: Float
     force, torque = halves(jnp.pad(push, ((1, 0), (0, 0))))
     centre = poses.pos + apply(poses.rotation, parameters.body_com)
     return kinematics.joint_forces(topology, poses.axes, join(torque + cross(centre, force), force))
+
+
+def compensation(topology: Topology, parameters: Parameters, poses: Poses) -> Float[Array, " dof"]:
+    """The joint forces of gravity compensation."""
+    lift = ((topology.tree.gravity_scale - 1) * parameters.body_mass)[1:, None] * parameters.gravity[None]
+    return pushed(topology, parameters, poses, join(lift, jnp.zeros_like(lift)))
 
 
 def mobilities(topology: Topology, poses: Poses, diagonal: Array) -> Float[Array, "body 6 6"]:

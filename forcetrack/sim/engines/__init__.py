@@ -11,8 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from forcetrack.sim import kernel
 from forcetrack.sim.errors import SceneError
+from forcetrack.sim.kernel.tracing.indexing import set_rows
 from forcetrack.sim.model.state import Health, State
+from forcetrack.sim.stepping import pair_list
 from forcetrack.sim.system import System
 
 FOREIGN = ("brax", "mjx", "mujoco")
@@ -54,10 +57,23 @@ def step(system: System, state: State, act: Array, mocap: Array, push: Array | N
     if push is not None and system.engine != "mujoco":
         raise SceneError(f"{system.source.label}: the {system.engine} engine cannot honour a push")
     outside = (mocap, push) if system.engine == "mujoco" else ()
+    count = len(system.topology.pairs.geoms)
+    by_pair = jax.tree.map(lambda x: jnp.zeros((count, *x.shape[1:]), x.dtype), state.pairs)
     with jax.default_matmul_precision("highest"):
-        new = _adapter(system.engine).step(system, state, act, *outside)
+        new = _adapter(system.engine).step(system, state.replace(pairs=by_pair), act, *outside)
     refused = jnp.stack([jnp.any(x) for x in _objections(system).values()]).any()
     q = jnp.where(refused, jnp.nan, new.q)
     health = jnp.where(jnp.isfinite(q.sum() + new.qd.sum()), 0, int(Health.NOT_FINITE))
+    if state.listed is not None:
+        listed, rows, is_full = pair_list.enrol(
+            state.listed, jnp.arange(count, dtype=np.int32), *kernel.nonzero(new.pairs.load > 0, count)
+        )
+        pairs = jax.tree.map(
+            lambda own, x: set_rows(jnp.zeros_like(own), rows, x.astype(own.dtype)), state.pairs, new.pairs
+        )
+        new, health = (
+            new.replace(pairs=pairs, listed=listed),
+            health | is_full * int(Health.TOO_MANY_CONTACTS),
+        )
     new = new.replace(q=q, mocap=mocap, qdd=(new.qd - state.qd) / system.timestep, health=health)
     return jax.tree.map(lambda x, like: x.astype(like.dtype), new, state)

@@ -61,6 +61,7 @@ class _World:
         for contact in data.contact:
             pair = self.pairs.get(tuple(contact.geom), (None,))[0]
             if pair is None:
+                contact.exclude, contact.efc_address = 1, -1
                 continue
             friction = self.values.pair_friction[pair]
             contact.friction = np.maximum(friction[[0, 0, 1, 2, 2]], 1e-5)

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from forcetrack.sim.loading.mjcf import actuators, pairs
+from forcetrack.sim.loading import mjcf
+from forcetrack.sim.loading.mjcf import actuators, bodies, pairs
 from forcetrack.sim.loading.mjcf.library import rotation
 from forcetrack.sim.model.state import PairForces
 from forcetrack.sim.spatial import dot
@@ -27,6 +28,12 @@ def objections(system: System) -> dict[str, Any]:
     parameters, inertia = system.parameters, principal_inertia(system)
     mixed = pairs.friction(system.source.model, system.topology.pairs.geoms, *_frictions(system))
     return {
+        "a choice of pairs": system.topology.pairs.is_subset,
+        "a surface velocity": system.topology.surface_velocity != 0,
+        "a body that was moved": parameters.body_pose is not None
+        and abs(parameters.body_pose - bodies.poses(system.source.model, system.topology.tree.posed)) > 1e-6,
+        "new heights of a terrain": parameters.terrain_heights is not None
+        and abs(parameters.terrain_heights - mjcf.heights(system.source.model)) > 1e-6,
         "a restitution": parameters.pair_restitution > 0,
         "a contact stiffness in N/m": parameters.pair_stiffness > 0,
         "frictions of pairs that no frictions of geoms give": abs(mixed - parameters.pair_friction) > 1e-6,

@@ -45,10 +45,15 @@ def adopt(brax: Any) -> System:
     model = brax.mj_model
     if model is None:
         raise SceneError("this Brax System has no mj_model; pass it as brax.io.mjcf loaded it")
-    for fluid in (brax.density, brax.viscosity):
-        if not isinstance(fluid, jax.core.Tracer) and np.asarray(fluid).any():
-            raise SceneError("Brax System: a fluid (density or viscosity) is not supported")
     base = _base(model, jax.config.read("jax_enable_x64"))
+    fluid = base.parameters.fluid and base.parameters.fluid.replace(
+        density=_either(brax.density, brax.opt.density, model.opt.density),
+        viscosity=_either(brax.viscosity, brax.opt.viscosity, model.opt.viscosity),
+        wind=brax.opt.wind,
+    )
+    for value in (brax.density, brax.viscosity):
+        if fluid is None and not isinstance(value, jax.core.Tracer) and np.asarray(value).any():
+            raise SceneError("Brax System: a fluid (density or viscosity) must be in the file's <option> too")
     topology, inertia = base.topology, brax.link.inertia
     quat = _either(_with_world(inertia.transform.rot, model.body_iquat[0]), brax.body_iquat, model.body_iquat)
     moments = brax.body_inertia - np.array(model.body_inertia, quat.dtype)
@@ -82,6 +87,7 @@ def adopt(brax: Any) -> System:
         pair_friction=pairs.friction(model, topology.pairs.geoms, brax.geom_friction, brax.pair_friction),
         pair_restitution=restitution,
         pair_timed=(restitution > 0).astype(restitution.dtype),
+        fluid=fluid,
         placements=_placements(brax, model),
         **_actuators(brax, model, base),
     )

@@ -7,6 +7,13 @@ from jaxtyping import Float
 from forcetrack.sim.model.topology import Placements
 
 
+class Fluid(struct.PyTreeNode):
+    density: Float[Array, ""]  # [kg/m^3]
+    viscosity: Float[Array, ""]  # [Pa s]
+    wind: Float[Array, "3"]  # [m/s]
+    principal_axes: Float[Array, "body 4"]  # of each body's inertia, in its frame
+
+
 class Parameters(struct.PyTreeNode):
     timestep: Float[Array, ""]  # [s]
     gravity: Float[Array, "3"]  # [m/s^2]
@@ -38,5 +45,6 @@ class Parameters(struct.PyTreeNode):
     # These are None in a scene that has none.
     body_pose: Float[Array, "posed 7"] | None = None  # [m] and a quaternion in the parent, of `Tree.posed`
     terrain_heights: Float[Array, " sample"] | None = None  # [m] of all height fields, row after row
+    fluid: Fluid | None = None
 
     placements: Placements | None = None  # in place of the topology's, for a Brax System

@@ -66,14 +66,41 @@ class Joints(NamedTuple):
     spring_rest: Table  # (nq,)
 
 
+class Spans(NamedTuple):
+    """The stretches of spatial tendons from one site to the next, that pass one shape of geom or none."""
+
+    shape: int | None
+    tendon: Table
+    weight: Table  # 1 over the divisor of its pulley
+    bodies: Table  # (span, 4) of the two sites, the geom, and the site that tells on which side to pass it
+    places: Table  # (span, 4, 3) [m] of those four in their bodies
+    turn: Table  # (span, 3, 3) of the geom in its body
+    geom: Table
+    has_side: Table
+
+
 class Tendons(NamedTuple):
-    moment: Table  # (tendon, dof)
+    moment: Table  # (tendon, dof) zero for a spatial one
+    spans: tuple[Spans, ...]
+    is_spatial: Table
+    reference: Table  # the length at which an equality counts it as unmoved
     stiffness: Table
     damping: Table
     friction: Table
     rest: Table  # (tendon, 2) lengths between which the spring is slack
     limited: Table  # the tendons that have limits
     range: Table  # (tendon, 2) less the margin
+
+
+class SharedLimits(NamedTuple):
+    """Limits on sums of actuators' forces. The actuators under them act together, as one on each dof that they move."""
+
+    moves: Table  # (actuator, dof) true where such an actuator moves a dof
+    dofs: Table
+    range: Table  # (those dofs, 2) infinite where there is no limit
+    with_gravity: Table  # whether each of those dofs' gravity compensation counts
+    on_tendon: Table  # (limited tendon, actuator) 1 where the actuator pulls it
+    tendon_range: Table
 
 
 class Actuators(NamedTuple):
@@ -87,12 +114,19 @@ class Actuators(NamedTuple):
     time_constant: Table  # [s] for each activation; zero for an integrator
     activation_range: Table
     early: Table  # whether each activation acts at the value that it has after the step
+    tendon: Table  # (actuator, tendon) 1 where it pulls a spatial tendon
+    shared: SharedLimits
+
+    @property
+    def own_rows(self) -> Table:
+        """The servos that the solver takes one by one."""
+        return self.servo[~self.shared.moves[self.servo].any(1)]
 
 
 class Coupling(NamedTuple):
-    """first = polynomial(second), each a weighted sum of joints less its value at the reference."""
+    """first = polynomial(second), each a dof or a tendon, less its value at the reference."""
 
-    first: Table
+    first: Table  # (dof + tendon,) one-hot
     second: Table
     polynomial: Table
 
@@ -127,6 +161,8 @@ class Pairs(NamedTuple):
     capacity: int | None  # [points] of the contact buffer; None if each point has a fixed slot
     rows: int  # of a state's forces. If there are more pairs, it lists those that carry a load.
     has_gaps: bool  # whether a state holds the gap of each pair; if not, they are worked out when asked for
+    is_subset: bool = False  # whether some pairs that could touch were left out
+    asked_capacity: int | None = None
 
     @property
     def slots(self) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 
 from forcetrack import files, tables
 from forcetrack.sim.errors import InputError
-from forcetrack.sim.model.parameters import Parameters
+from forcetrack.sim.model.parameters import Fluid, Parameters
 from forcetrack.sim.model.source import TABLES, Source
 from forcetrack.sim.model.state import Motion, PairForces, State, Transform
 from forcetrack.sim.model.topology import Joint
@@ -31,6 +31,7 @@ _PARTS = {
     "x": Transform,
     "state": State,
     "parameters": Parameters,
+    "fluid": Fluid,
 }
 _ROWS = "time q velocities positions rotations motions actions constraint_forces pairs peaks listed gaps health targets"
 _LINEAR, _ANGULAR = [(axis, "m") for axis in "xyz"], [(f"r{axis}", "rad") for axis in "xyz"]
@@ -93,7 +94,9 @@ def load(path: str | os.PathLike[str], into: type[Stored]) -> Stored:
     def build(kind: Any, prefix: str, **given: Any) -> Any:
         for field in dataclasses.fields(kind):
             name = prefix + field.name
-            if field.name in _PARTS:
+            if field.name in _PARTS and (
+                field.default is not None or any(x.startswith(name) for x in arrays)
+            ):
                 given[field.name] = build(_PARTS[field.name], f"{name}.")
             elif field.name not in given:
                 given[field.name] = (

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,7 +11,7 @@ from forcetrack.sim import kernel, spatial
 from forcetrack.sim.collision.contact_map import body_bins, over_points, point_twists, resolve
 from forcetrack.sim.constraints import contact, scalar, stabilization
 from forcetrack.sim.constraints.stabilization import Clock
-from forcetrack.sim.dynamics import actuation, kinematics, smooth
+from forcetrack.sim.dynamics import actuation, fluid, kinematics, smooth, tendons
 from forcetrack.sim.kernel import Bins
 from forcetrack.sim.model.parameters import Parameters
 from forcetrack.sim.model.state import PairForces
@@ -55,19 +56,22 @@ def pose(
     # The velocity in the middle of the pass, foreseen from the last step, makes this second order.
     bias = smooth.bias_forces(topology, parameters, poses, inertias, qd + clock.length / 2 * given.qdd)
 
-    drive = actuation.drive(topology, parameters, poses, q, qd, inputs)
-    is_motor = ~np.isin(np.arange(topology.nu), topology.actuators.servo)
-    motors = jnp.where(is_motor, spatial.clamp(drive.force, *parameters.actuator_force_range.T), 0.0)
+    lengths = tendons.measure(topology, poses, actuation.coordinates(topology, q), parameters.geom_size)
+    motors, drive = actuation.drive(topology, parameters, poses, q, qd, inputs, lengths)
     stretch = kinematics.displacement(topology.joints, q, topology.joints.spring_rest)
     is_passive, damping = np.isin(np.arange(topology.nv), topology.joints.passive), parameters.dof_damping
     stiffness = jnp.where(is_passive, parameters.dof_stiffness, 0.0)
-    force = motors @ drive.moment - bias - stiffness * stretch - damping * qd
+    force = motors - bias - stiffness * stretch - damping * qd
     if given.push is not None:
         force += smooth.pushed(topology, parameters, poses, given.push)
+    if parameters.fluid is not None:
+        loads, slopes = fluid.drag(parameters.fluid, parameters, poses, scene.twists)
+        force += smooth.pushed(topology, parameters, poses, loads[1:])
+        inertias = jax.tree.map(lambda own, slope: own + clock.length / 2 * slope, inertias, slopes)
     impulse, slope = stabilization.spring(force, stiffness, damping, qd, masses, clock)
 
     motion = motion._replace(diagonal=lax.stop_gradient(masses + slope))
-    scalars = scalar.build(topology, parameters, poses, scene.scripted, drive, motion)
+    scalars = scalar.build(topology, parameters, poses, scene.scripted, drive, lengths, motion)
     common = inertias, parameters.dof_armature + slope, motion.diagonal, impulse, qd, poses.axes, scalars
     if scene.contacts is None or left_out is None:
         return Problem(*common, None, None, jnp.zeros(0, bool), clock.length)

@@ -12,7 +12,7 @@ import numpy as np
 from forcetrack.sim.errors import SceneError
 from forcetrack.sim.loading.mjcf import actuators, bodies, constraints, masses, pairs, support
 from forcetrack.sim.loading.mjcf.library import mujoco, switched_on
-from forcetrack.sim.model.parameters import Parameters
+from forcetrack.sim.model.parameters import Fluid, Parameters
 from forcetrack.sim.model.shapes import Shapes
 from forcetrack.sim.model.source import Source, names_in
 from forcetrack.sim.model.topology import Topology
@@ -55,7 +55,15 @@ def _from_spec(spec: Any, label: str) -> System:
     return _system(_guarded(label, spec.compile), spec, label)
 
 
-def _heights(model: Any) -> np.ndarray:
+def _fluid(model: Any) -> Fluid | None:
+    option = model.opt
+    acts = (option.density or option.viscosity) and (
+        switched_on(model, "SPRING") or switched_on(model, "DAMPER")
+    )
+    return Fluid(option.density, option.viscosity, option.wind, model.body_iquat) if acts else None
+
+
+def heights(model: Any) -> np.ndarray:
     return model.hfield_data * np.repeat(model.hfield_size[:, 2], model.hfield_nrow * model.hfield_ncol)
 
 
@@ -73,7 +81,7 @@ def _system(model: Any, spec: Any, label: str) -> System:
         joints,
         bodies.placements(model),
         constraints.tendons(model),
-        actuators.actuators(model),
+        actuators.actuators(model, tree),
         couplings,
         attachments,
         np.array(model.geom_bodyid),
@@ -94,14 +102,15 @@ def _system(model: Any, spec: Any, label: str) -> System:
         dof_friction=model.dof_frictionloss * switched_on(model, "CONSTRAINT", "FRICTIONLOSS"),
         dof_stiffness=model.jnt_stiffness[model.dof_jntid] * switched_on(model, "SPRING"),
         joint_range=model.jnt_range[joints.limited],
-        **actuators.values(model),
+        **actuators.values(model, topology.actuators.shared),
         pair_friction=pairs.friction(model, touching.geoms, model.geom_friction, model.pair_friction),
         pair_restitution=zeros,
         pair_stiffness=zeros,
         pair_damping=zeros,
         pair_timed=zeros,
         body_pose=bodies.poses(model, tree.posed) if len(tree.posed) else None,
-        terrain_heights=_heights(model) if model.nhfield else None,
+        fluid=_fluid(model),
+        terrain_heights=heights(model) if model.nhfield else None,
     )
     mocap: Any = bodies.poses(model, tree.mocap_body)
     system = System(parameters, model.qpos0, mocap, geom_mass, topology, source)

@@ -7,7 +7,6 @@ import numpy as np
 
 from forcetrack.sim.errors import SceneError
 from forcetrack.sim.loading.mjcf import pairs
-from forcetrack.sim.loading.mjcf.actuators import driven_joints
 from forcetrack.sim.loading.mjcf.library import mujoco
 from forcetrack.sim.model.shapes import Shape
 from forcetrack.sim.model.source import Source
@@ -23,7 +22,6 @@ _MUST_BE_ZERO = {
     "geom": {"geom_adhesion": "adhesion"},
     "tendon": {
         "tendon_armature": "tendon armature",
-        "tendon_actfrclimited": "a limit on the sum of its actuators",
         "tendon_dampingpoly": "nonlinear damping",
         "tendon_stiffnesspoly": "a nonlinear spring",
         "tendon_springyield": "a spring that yields",
@@ -85,7 +83,6 @@ def _unsupported(source: Source) -> Iterator[str]:
         return (f"{what} in {kind} {source.names[kind][i]!r}" for i in np.flatnonzero(mask))
 
     features = {
-        "a fluid (density or viscosity in <option>)": option.density or option.viscosity,
         "a flex": model.nflex,
         "a plugin": model.nplugin,
         "an actuator with several inputs or outputs": not model.nu == model.nactuator == model.nout,
@@ -102,8 +99,15 @@ def _unsupported(source: Source) -> Iterator[str]:
     solid = (model.geom_contype | model.geom_conaffinity) != 0
     solid[model.pair_geom1] = solid[model.pair_geom2] = True
     yield from named("geom", solid & (model.geom_type == Shape.SDF), "a signed distance field")
-    spatial = model.wrap_type[model.tendon_adr] != int(mujoco.mjtWrap.mjWRAP_JOINT)
-    yield from named("tendon", spatial, "a spatial tendon")
+    in_fluid = bool(option.density or option.viscosity)
+    yield from named("geom", in_fluid & (model.geom_fluid[:, 0] != 0), "the ellipsoid model of a fluid")
+    tendon = np.repeat(np.arange(model.ntendon), model.tendon_num)
+    for what, mask in (
+        ("a spool", model.wrap_type == int(mujoco.mjtWrap.mjWRAP_SPOOL)),
+        ("capstan friction", model.wrap_capstan != 0),
+        ("a sidesite inside its geom", _wraps_inside(model)),
+    ):
+        yield from named("tendon", np.bincount(tendon, mask), what)
     yield from named("equality", model.eq_type > int(mujoco.mjtEq.mjEQ_TENDON), "a flex or distance equality")
     yield from named("joint", np.bincount(model.dof_jntid, model.dof_dampingpoly.any(1)), "nonlinear damping")
     for kind, arrays in _MUST_BE_ZERO.items():
@@ -117,18 +121,19 @@ def _unsupported(source: Source) -> Iterator[str]:
                 yield f"the {what} {kind.lower()!r} of actuator {name!r}"
     on_site = model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_SITE)
     yield from named("actuator", on_site & (model.actuator_trnid[:, 1] >= 0), "a refsite")
-    yield from named("joint", _shares_force_limit(model), "an actuatorfrcrange over several sources of force")
 
 
-def _shares_force_limit(model: Any) -> np.ndarray:
-    """A joint's limit on actuator force is supported as a limit on its one actuator."""
-    driven = driven_joints(model)
-    count = np.bincount(driven[driven >= 0], minlength=model.njnt) + model.jnt_actgravcomp
-    for index in np.flatnonzero(model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_TENDON)):
-        tendon = model.actuator_trnid[index, 0]
-        wraps = model.tendon_adr[tendon] + np.arange(model.tendon_num[tendon])
-        count[model.wrap_objid[wraps][model.wrap_type[wraps] == int(mujoco.mjtWrap.mjWRAP_JOINT)]] += 2
-    return model.jnt_actfrclimited & (count > 1)
+def _wraps_inside(model: Any) -> np.ndarray:
+    kinds, inside = mujoco.mjtWrap, np.zeros(model.nwrap, bool)
+    sided = np.isin(model.wrap_type, [int(kinds.mjWRAP_SPHERE), int(kinds.mjWRAP_CYLINDER)]) & (
+        model.wrap_prm >= 0
+    )
+    if sided.any():
+        data, geoms = mujoco.MjData(model), model.wrap_objid[sided]
+        mujoco.mj_kinematics(model, data)
+        offsets = data.site_xpos[model.wrap_prm[sided].round().astype(int)] - data.geom_xpos[geoms]
+        inside[sided] = np.linalg.norm(offsets, axis=1) < model.geom_size[geoms, 0]
+    return inside
 
 
 def unused(model: Any) -> list[str]:

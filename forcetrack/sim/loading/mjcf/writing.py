@@ -30,6 +30,17 @@ def with_values(model: Any, topology: Topology, parameters: Parameters) -> Any:
     model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
     model.geom_rbound += (model.geom_type != Shape.PLANE) * abs(values.geom_size - model.geom_size).sum(1)
     model.geom_size = values.geom_size
+    if values.body_pose is not None:
+        model.body_pos[topology.tree.posed], model.body_quat[topology.tree.posed] = np.split(
+            values.body_pose, [3], 1
+        )
+    for grid, start in enumerate(model.hfield_adr):
+        rows = slice(start, start + model.hfield_nrow[grid] * model.hfield_ncol[grid])
+        model.hfield_size[grid, 2] = max(values.terrain_heights[rows].max(), 1e-6)
+        model.hfield_data[rows] = values.terrain_heights[rows] / model.hfield_size[grid, 2]
+        model.geom_rbound[(model.geom_type == Shape.HEIGHT_FIELD) & (model.geom_dataid == grid)] += (
+            model.hfield_size[grid, 2]
+        )
     model.dof_armature, model.dof_damping = values.dof_armature, values.dof_damping
     model.dof_frictionloss, model.jnt_stiffness = values.dof_friction, values.dof_stiffness[model.jnt_dofadr]
     model.jnt_range[topology.joints.limited] = values.joint_range
