@@ -12,6 +12,7 @@ SECTIONS: list[
     tuple[str, Any, Any]
 ] = [  # a heading, its section, and the one whose keys are listed elsewhere
     ("A task", schema.Config, BaseModel),
+    ("`scene`", task.Composed, BaseModel),
     ("`contacts`", physics.Contact, BaseModel),
     ("`bodies.NAME`", physics.Body, BaseModel),
     ("`geoms.NAME`", physics.Geom, BaseModel),

@@ -12,7 +12,8 @@ def init(
     ] = Path(),
     like: Annotated[str | None, typer.Option(description="Copy this shipped task.")] = None,
     scene: Annotated[
-        Path | None, typer.Option(description="Write the task for your own MJCF or URDF file.")
+        str | None,
+        typer.Option(description="Write the task for your own MJCF or URDF file, or menagerie:NAME."),
     ] = None,
 ) -> None:
     """Write a commented task to start from, with a JSON schema for your editor."""

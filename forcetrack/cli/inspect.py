@@ -1,10 +1,8 @@
 """`forcetrack inspect`"""
 
-from pathlib import Path
-
 import typer
 
-from forcetrack.cli.shared import SCENE_ENDINGS, Overrides, Scene, load_system, print_tables
+from forcetrack.cli.shared import Overrides, Scene, is_scene, load_system, print_tables
 from forcetrack.tables import Table
 
 
@@ -16,7 +14,7 @@ def inspect(scene: Scene, overrides: Overrides = None) -> None:
 
     parts = system.source, system.topology, system.parameters
     shown = summary.tables(*parts)
-    if Path(scene).suffix.lower() not in SCENE_ENDINGS and system.nu:
+    if not is_scene(scene) and system.nu:
         task = training.load_task(scene, overrides or ())
         scales = [x.tolist() for x in task.scales[:4]]
         seen = [[*entry, *numbers] for entry, *numbers in zip(task.observed, *scales[:2], strict=True)]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from forcetrack import tables
+from forcetrack import menagerie, tables
 from forcetrack.errors import UserError
 
 if TYPE_CHECKING:
@@ -20,7 +20,9 @@ Overrides = Annotated[
         metavar="[KEY=VALUE]...", description="Such as targets.floor.value=5.", show_default=False
     ),
 ]
-Scene = Annotated[str, typer.Argument(description="An MJCF or URDF file, a task file, or a shipped task.")]
+Scene = Annotated[
+    str, typer.Argument(description="An MJCF or URDF file, menagerie:NAME, a task file, or a shipped task.")
+]
 TaskName = Annotated[str, typer.Argument(description="A task file, or a shipped task such as ball_hold.")]
 Folder = Annotated[Path, typer.Argument(description="A run folder.")]
 Seed = Annotated[int, typer.Option(ge=0, le=2**30, description="Of the first episode.")]
@@ -36,7 +38,10 @@ Engine = Annotated[
     typer.Option(description="Another engine to run in."),
 ]
 Json = Annotated[bool, typer.Option("--json", description="Print JSON in place of tables.")]
-SCENE_ENDINGS = (".xml", ".mjcf", ".urdf")
+
+
+def is_scene(name: str) -> bool:
+    return menagerie.is_named(name) or Path(name).suffix.lower() in (".xml", ".mjcf", ".urdf")
 
 
 def start_jax() -> None:
@@ -59,7 +64,7 @@ def _no_overrides(name: str, overrides: Sequence[str] | None) -> None:
 
 def load_system(name: str, overrides: Sequence[str] | None) -> "System":
     """The system of a scene file, or of a task with its values set."""
-    if Path(name).suffix.lower() in SCENE_ENDINGS:
+    if is_scene(name):
         _no_overrides(name, overrides)
         start_jax()
         from forcetrack import sim
@@ -103,7 +108,7 @@ def load_subject(
         from forcetrack import sim
 
         return sim.load_record(path)
-    if path.suffix.lower() in SCENE_ENDINGS:
+    if is_scene(name):
         raise UserError(f"{name} is a scene; make a task of it with forcetrack init FOLDER --scene {name}")
     loaded = loader.load_config(name, overrides or ())
     if loaded.config.controller.module and not trust:

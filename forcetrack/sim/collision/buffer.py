@@ -42,7 +42,7 @@ class _World(NamedTuple):
 class _List(NamedTuple):
     """Of the pairs, or the features of a terrain, that get a manifold."""
 
-    pair: Array  # -1 past the end
+    pair: Array
     feature: Array | None
     found: Any  # by the search
 
@@ -94,8 +94,7 @@ class _Facts(NamedTuple):
 
 
 def _blank(row: _List, length: int) -> _List:
-    rows = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), row)
-    return rows._replace(pair=rows.pair - 1)
+    return jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), row)
 
 
 def _append(rows: _List, count: Array, row: _List, is_wanted: Array) -> tuple[_List, Array]:
@@ -156,10 +155,16 @@ def _search_terrain(
 
 
 def _manifolds(
-    topology: Topology, facts: _Facts, world: _World, function: Callable[..., Any], rows: _List, *more: Any
+    topology: Topology,
+    facts: _Facts,
+    world: _World,
+    function: Callable[..., Any],
+    rows: _List,
+    count: Array,
+    *more: Any,
 ) -> tuple[Contacts, Array, Array]:
     """The points of a list, with their pairs and keys."""
-    active, dtype = rows.pair >= 0, world.spare.dtype
+    active, dtype = kernel.first(count, len(rows.pair)), world.spare.dtype
     (geoms,) = kernel.sweep(lambda _, pair, __: [lookup(facts.geoms, pair)], active, rows.pair, (), [None])
 
     def one(_: Array, item: Any, shared: _World) -> list[Any]:
@@ -191,7 +196,7 @@ def fill(
     found, overflows = [], []
 
     def add(function: Any, rows: _List, count: Array, *more: Any) -> None:
-        found.append(_manifolds(topology, facts, world, function, rows, *more))
+        found.append(_manifolds(topology, facts, world, function, rows, count, *more))
         overflows.append(count > len(rows.pair))
 
     for group, near in broad_phase.near_pairs(
@@ -209,14 +214,12 @@ def fill(
                 add(partial(function, solids), rows, count, kernel.pick(heights, rows.found.samples))
         else:
             places, count = kernel.nonzero(near, min(length, len(near)))
-            add(
-                dispatch.direct(group.kind, solids),
-                _List(jnp.where(places < 0, -1, group.start + places), None, None),
-                count,
-            )
+            add(dispatch.direct(group.kind, solids), _List(group.start + places, None, None), count)
 
     points, pair, keys = jax.tree.map(lambda *x: jnp.concatenate(x), *found)
     places, count = kernel.nonzero(points.near, capacity)
+
+    near = kernel.first(count, capacity)
 
     def keep(_: Array, item: Any, __: Any) -> list[Any]:
         point, pair, key = item
@@ -226,5 +229,5 @@ def fill(
         ]
 
     items = kernel.pick((points._replace(near=None), pair, keys), places)
-    kept, slots = kernel.sweep(keep, places >= 0, items, (), [None, None])
-    return kept._replace(near=places >= 0), slots, jnp.stack([*overflows, count > capacity]).any()
+    kept, slots = kernel.sweep(keep, near, items, (), [None, None])
+    return kept._replace(near=near), slots, jnp.stack([*overflows, count > capacity]).any()

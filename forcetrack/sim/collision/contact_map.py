@@ -52,6 +52,12 @@ def over_points(
     return kernel.sweep(function, active, items, shared, bins, unroll)
 
 
+def any_of(topology: Topology, flags: Array) -> Array:
+    """As `flags.any()`, at no cost for an idle slot."""
+    bins = [Bins.of(np.zeros(len(flags)), 1)]
+    return over_points(topology, lambda on, *_: [on.astype(np.int32)], flags, (), (), bins)[0][0] > 0
+
+
 def point_twists(topology: Topology, slots: Slots | None, axes: Array, qd: Array) -> Any:
     """The twists of the two bodies of each point, as items."""
     return kernel.pick(kinematics.twists(topology, axes, qd), resolve(topology, slots).moving)

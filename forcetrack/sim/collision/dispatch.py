@@ -16,6 +16,7 @@ from forcetrack.sim.model.topology import Group, Pairs, Tree
 CONVEX, TERRAIN, PLANE_MESH = "convex", "terrain", "plane mesh"
 STATIC_POINTS = 48  # Up to this many points in closed form each have a slot of their own, and constants fold.
 MOST_CONTACTS = 4096  # [points] that a buffer may be asked to hold
+_POINTS = {Shape.SPHERE: 1, Shape.ELLIPSOID: 1, Shape.CAPSULE: 2}
 _DENSE_PAIRS = 12  # Up to this many pairs each have a gap in the state.
 
 
@@ -94,8 +95,9 @@ def arrange(
     kinds, points = {x.kind for x in groups}, sum(x.points * (x.stop - x.start) for x in groups)
     if points <= STATIC_POINTS and kinds.isdisjoint((CONVEX, TERRAIN)):
         return Pairs(geoms, geom_body[geoms], margin, groups, spin, None, len(geoms), has_gaps=True)
-    moving = np.count_nonzero(tree.moves[geom_body[np.unique(geoms)]])
-    capacity = capacity or 32 + 4 * moving + 32 * (TERRAIN in kinds)
+    used = np.unique(geoms)
+    each = [_POINTS.get(kind, 4) for kind in shapes.kind[used[tree.moves[geom_body[used]]]]]
+    capacity = capacity or 32 + sum(each) + 32 * (TERRAIN in kinds)
     rows = min(len(geoms), max(capacity // 3, _DENSE_PAIRS))
     capacity = capacity if TERRAIN in kinds else min(capacity, points)
     return Pairs(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -68,6 +69,12 @@ def place(
     bounds = broad_phase.bounds(shapes, geoms)
     radius = broad_phase.outer_radii(shapes, bounds) + spatial.norm(bounds.centre - pos)
     placed = Placed(geoms, origin, lax.stop_gradient(radius), horizon * twist[:, :3], belt)
+    is_used = np.isin(
+        np.arange(len(size)), topology.pairs.geoms
+    )  # Any row of a table that is indexed stays alive.
+    placed = jax.tree.map(
+        lambda x: jnp.where(is_used.reshape(-1, *[1] * (x.ndim - 1)), x, jnp.zeros_like(x)), placed
+    )
     return placed, bounds._replace(centre=bounds.centre + origin)
 
 

@@ -23,6 +23,9 @@ from forcetrack.sim.spatial import clamp
 
 _TURN_SPEED = 2.0  # [rad/s] The fastest that a joint comes back from beyond its limit.
 _MEND = 0.5  # The share of an equality's error that one step removes; more passes on more rounding.
+# The speed at which an equality gives way, over the speed that its impulse cancels. The rows of a closed linkage are
+# redundant, and rounding makes them contradict each other; stiffer ones would fight without bound.
+_YIELD = 1e-4
 _MEND_SPEED = 2.0  # [m/s or rad/s] The fastest that it does so.
 
 
@@ -65,10 +68,17 @@ class Motion(NamedTuple):
             jacobian, lowest, 0.0, jnp.where(impact & (gap > stabilization.SETTLE_GAP + noise), 0.0, jnp.inf)
         )
 
-    def equal(self, jacobian: Any, error: Array, drift: Any = 0.0) -> Rows:
+    def equal(self, jacobian: Any, error: Array, drift: Any = 0.0, by_threes: bool = False) -> Rows:
+        """The three rows of a vector share one inertia, since a planar linkage cannot move along one of them."""
         mend = clamp(-_MEND * error / self.clock.horizon, -_MEND_SPEED, _MEND_SPEED)
         speed = jnp.where(self.clock.impact, jacobian @ self.qd, mend - drift)
-        return self.rigid(jacobian, speed, -jnp.inf, jnp.inf)
+        inertia = self.inertia(jacobian)
+        if by_threes:
+            inertia = jnp.repeat(3 / (1 / inertia).reshape(-1, 3).sum(1), 3)
+        slope = inertia / _YIELD
+        return self.rows(jacobian, slope * (speed - jacobian @ self.qd), slope, -jnp.inf, jnp.inf)._replace(
+            inertia=inertia
+        )
 
     def springs(self, jacobian: Any, force: Array, stiffness: Any, damping: Any, bounds: Any) -> Rows:
         law = stabilization.spring(
@@ -208,4 +218,4 @@ def _attachment(topology: Topology, poses: Poses, scripted: Array, tie: Attachme
         error = spatial.join(spatial.log(spatial.multiply(one, spatial.conjugate(other))), error)
         speeds = spatial.join(twists[..., :3], speeds)
     relative = (speeds[0] - speeds[1]).T
-    return motion.equal(relative[:, :-1], error, relative[:, -1])
+    return motion.equal(relative[:, :-1], error, relative[:, -1], by_threes=True)

@@ -3,7 +3,7 @@
 from forcetrack.sim.kernel.ir.graph import KernelError
 from forcetrack.sim.kernel.runtime.cache import source_digest
 from forcetrack.sim.kernel.tracing.sweep import Bins, pick, sweep
-from forcetrack.sim.kernel.tracing.tables import lookup, nonzero
+from forcetrack.sim.kernel.tracing.tables import first, lookup, nonzero
 from forcetrack.sim.kernel.transforms.fusion import fuse
 from forcetrack.sim.kernel.transforms.loop import Loop, Pass, compiled
 from forcetrack.sim.kernel.transforms.primitive import vary_alike, varying_axes
@@ -15,6 +15,7 @@ __all__ = [
     "Loop",
     "Pass",
     "compiled",
+    "first",
     "fuse",
     "lookup",
     "nonzero",

@@ -3,6 +3,7 @@
 Brax keeps most values twice, under its own names and under MJX's. A change to either counts.
 """
 
+import copy
 import dataclasses
 import functools
 from typing import Any
@@ -27,7 +28,7 @@ def is_brax(system: Any) -> bool:
 
 @functools.lru_cache(maxsize=16)
 def _base(model: Any, x64: bool) -> System:
-    system = mjcf.from_model(model)
+    system = mjcf.system_of(copy.copy(model), None, "model")
     driven = system.topology.actuators._replace(servo=np.arange(system.nu))  # Any bias may be set.
     joints = system.topology.joints._replace(passive=np.arange(system.nv))  # So may any friction.
     return system.replace(topology=dataclasses.replace(system.topology, actuators=driven, joints=joints))

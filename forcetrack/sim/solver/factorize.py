@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from forcetrack.sim.collision.contact_map import any_of
 from forcetrack.sim.constraints import scalar
 from forcetrack.sim.kernel.tracing.indexing import select
 from forcetrack.sim.model.topology import Table, Topology
@@ -56,7 +57,7 @@ def factor(topology: Topology, axes: Array, terms: Terms, links: Links | None) -
             jnp.flip(_matrix(topology, axes, terms) + link_terms.dense(topology, axes, links))
         )
 
-    count, pressed = len(_block_dofs(topology)), links.active.any()
+    count, pressed = len(_block_dofs(topology)), any_of(topology, links.active)
     unused = jnp.zeros((topology.nv, topology.nv), axes.dtype)
     if topology.nv > DENSE:
         unused = block_lu.Blocks(

@@ -55,10 +55,13 @@ def loaded(slots: Slots | None, active: Array, solution: Solution) -> tuple[Arra
 def store(slots: Slots | None, listed: tuple[Array, Array] | None, solution: Solution) -> Stored:
     if slots is None or listed is None:
         return Stored(solution.change, Packed(solution.rows, solution.points, None))
-    items = kernel.pick((solution.points, slots.keys), listed[0])
+    items, used = (
+        kernel.pick((solution.points, slots.keys), listed[0]),
+        kernel.first(listed[1], len(listed[0])),
+    )
     return Stored(
         solution.change,
-        Packed(solution.rows, *kernel.sweep(lambda _, x, __: list(x), listed[0] >= 0, items, (), [None] * 2)),
+        Packed(solution.rows, *kernel.sweep(lambda _, x, __: list(x), used, items, (), [None] * 2)),
     )
 
 

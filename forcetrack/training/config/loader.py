@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic
 
+from forcetrack import menagerie
 from forcetrack.errors import choices
 from forcetrack.training.config import yaml_source
 from forcetrack.training.config.schema import Config, Physics, Signal
@@ -22,8 +23,31 @@ class Loaded(Generic[Schema]):
     files: dict[Keys, Path]  # by the key that names each
 
     @property
-    def scene(self) -> Path:
-        return self.files["scene",]
+    def scene(self) -> Any:
+        """As `sim.load` takes it."""
+        if ("scene",) in self.files:
+            return self.files["scene",]
+        tools = {keys[2]: file for keys, file in self.files.items() if keys[:2] == ("scene", "attach")}
+        return {
+            "robot": self.files["scene", "robot"],
+            "attach": tools,
+            "world": self.files.get(("scene", "world")),
+        }
+
+
+def _scene_files(scene: Any, origin: Origin) -> dict[Keys, Path]:
+    names: dict[Keys, Any] = {(): scene}
+    if not isinstance(scene, str):
+        names = {
+            ("robot",): scene.robot,
+            **{("attach", k): x for k, x in scene.attach.items()},
+            ("world",): scene.world,
+        }
+    found = {}
+    for keys, name in ((("scene", *keys), name) for keys, name in names.items() if name is not None):
+        with origin.at(*keys):
+            found[keys] = menagerie.path(name) if menagerie.is_named(name) else origin.file(keys, name)
+    return found
 
 
 def shipped() -> dict[str, Path]:
@@ -40,11 +64,13 @@ def load_config(name: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
         raise ConfigError(f"{name}: no such file or shipped task; {choices(str(name), shipped())}")
     values, origin = yaml_source.read(path, overrides)
     config = with_values(yaml_source.validate(Config, values, origin), origin).with_defaults()
-    names: dict[Keys, str] = {("scene",): config.scene}
-    names |= {(*keys, "file"): signal.file for keys, signal in find(config, Signal) if signal.file}
+    names: dict[Keys, str] = {
+        (*keys, "file"): signal.file for keys, signal in find(config, Signal) if signal.file
+    }
     if config.controller.module:
         names["controller", "module"] = config.controller.module.rpartition(":")[0]
-    return Loaded(config, origin, {keys: origin.file(keys, name) for keys, name in names.items()})
+    others = {keys: origin.file(keys, name) for keys, name in names.items()}
+    return Loaded(config, origin, _scene_files(config.scene, origin) | others)
 
 
 def load_experiment(
@@ -58,7 +84,7 @@ def load_experiment(
     else:
         raise ConfigError(f"{given}: no such file")
     config = with_values(yaml_source.validate(Experiment, values, origin), origin)
-    return Loaded(config, origin, {("scene",): origin.file(("scene",), config.scene)})
+    return Loaded(config, origin, _scene_files(config.scene, origin))
 
 
 def with_values(config: Any, origin: Origin) -> Any:

@@ -5,7 +5,7 @@ import os
 import string
 from pathlib import Path
 
-from forcetrack import files
+from forcetrack import files, menagerie
 from forcetrack.errors import UserError, choices
 from forcetrack.training.config import loader, schema
 
@@ -49,7 +49,7 @@ seed: 0
 """)
 
 
-def _names_in(scene: Path) -> dict[str, str]:
+def _names_in(scene: str | os.PathLike[str]) -> dict[str, str]:
     """The nearest pair that an actuator can press together, the first actuator, and a body."""
     from forcetrack import sim
     from forcetrack.sim.analysis import linearization
@@ -70,15 +70,16 @@ def _names_in(scene: Path) -> dict[str, str]:
     }
 
 
-def write(folder: Path, like: str | None = None, scene: Path | None = None) -> Path:
+def write(folder: Path, like: str | None = None, scene: str | os.PathLike[str] | None = None) -> Path:
     """Nothing that is in the folder is written over."""
     if like and like not in loader.shipped():
         raise UserError(f"no shipped task {like!r}; {choices(like, loader.shipped())}")
     shipped, made = loader.load_config(like or "ball_hold"), {}
     if scene:
-        text = _TASK.substitute(
-            _names_in(scene), scene=json.dumps(os.path.relpath(scene.resolve(), folder.resolve()))
+        name = (
+            scene if menagerie.is_named(scene) else os.path.relpath(Path(scene).resolve(), folder.resolve())
         )
+        text = _TASK.substitute(_names_in(scene), scene=json.dumps(name))
     else:
         made[shipped.scene.name] = shipped.scene.read_text(encoding="utf-8")
         own = shipped.origin.path.read_text(encoding="utf-8").replace(

@@ -2,6 +2,8 @@
 
 import contextlib
 import csv
+import functools
+import operator
 import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -35,21 +37,20 @@ def stored_config(folder: Path) -> Loaded:
 
 def _packed(loaded: Loaded) -> tuple[dict[str, Any], dict[Path, Path]]:
     """The config as a run folder has it, and every file that it needs, by its place there."""
-    from forcetrack.sim.loading import mjcf
+    from forcetrack.sim.loading import reading
 
-    scene, values = mjcf.files(loaded.scene), loader.written(loaded.config)
-    root = os.path.commonpath([file.parent for file in scene])
-    copies = {"scene" / file.relative_to(root): file for file in scene}
-    others = list(dict.fromkeys(file.resolve() for keys, file in loaded.files.items() if keys != ("scene",)))
-    for (*keys, last), file in loaded.files.items():
-        section = values
-        for key in keys:
-            section = section[key]
-        place = Path("data", str(others.index(file.resolve())), file.name) if keys else next(iter(copies))
-        section[last] = place.as_posix() + (
-            f":{section[last].rpartition(':')[2]}" if last == "module" else ""
-        )
-        copies[place] = file
+    values, copies = loader.written(loaded.config), {}
+    parts = [keys for keys in loaded.files if keys[0] == "scene"]
+    others = list(dict.fromkeys(file.resolve() for keys, file in loaded.files.items() if keys not in parts))
+    for keys, file in loaded.files.items():
+        if keys in parts:
+            folder = Path("scene", str(parts.index(keys)) if len(keys) > 1 else "")
+            own = {folder / place: x for place, x in reading.files(file).items()}
+        else:
+            own = {Path("data", str(others.index(file.resolve())), file.name): file}
+        section, last = functools.reduce(operator.getitem, keys[:-1], values), keys[-1]
+        function = f":{section[last].rpartition(':')[2]}" if keys == ("controller", "module") else ""
+        section[last], copies = next(iter(own)).as_posix() + function, copies | own
     return values, copies
 
 

@@ -7,8 +7,10 @@ import jax
 import numpy as np
 
 from forcetrack import sim
+from forcetrack.errors import UserError
 from forcetrack.sim import engines
 from forcetrack.sim.model import mass_properties
+from forcetrack.sim.model.topology import Joint
 from forcetrack.training.config.loader import Loaded
 from forcetrack.training.config.schema import Physics
 from forcetrack.training.config.yaml_source import Origin
@@ -16,7 +18,10 @@ from forcetrack.training.tasks import randomization
 
 
 def values_of(config: Physics) -> dict[str, Any]:
-    return randomization.as_tree({name: getattr(config, name) for name in Physics.model_fields})
+    """Those that can be traced. `load_scene` sets the others."""
+    values = randomization.as_tree({name: getattr(config, name) for name in Physics.model_fields})
+    values["options"].pop("max_contacts", None)
+    return values
 
 
 def apply(system: sim.System, values: dict[str, Any], origin: Origin | None = None) -> sim.System:
@@ -51,9 +56,19 @@ def apply(system: sim.System, values: dict[str, Any], origin: Origin | None = No
 
 
 def load_scene(loaded: Loaded) -> sim.System:
-    """As the scene file has it, but for the engine and the actuators' limits."""
+    """As the scene file has it, but for the engine, the pairs, the room for contacts and the actuators' limits."""
     with loaded.origin.at("scene"):
         system = sim.load(loaded.scene).with_engine(loaded.config.engine)
+    if loaded.config.pairs is not None:
+        with loaded.origin.at("pairs"):
+            system = system.with_pairs(*loaded.config.pairs)
+    with loaded.origin.at("options", "max_contacts"):
+        system = system.with_options(max_contacts=loaded.config.options.max_contacts)
+    for name in (name for name, body in loaded.config.bodies.items() if body.pos or body.quat):
+        joints = system.topology.joints
+        with loaded.origin.at("bodies", name):
+            if Joint.FREE in joints.kind[joints.body == system.source.index("body", name)]:
+                raise UserError("a free body has no fixed place; move its start with episode.start.position")
     limits = np.array(system.parameters.actuator_control_range)
     for name, actuator in loaded.config.actuators.items():
         with loaded.origin.at("actuators", name):

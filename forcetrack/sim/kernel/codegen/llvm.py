@@ -11,6 +11,7 @@ from forcetrack.sim.kernel.ir.graph import BOOL, CHUNK, DTYPES, FLOATS, Graph
 from forcetrack.sim.kernel.ir.liveness import operands
 
 _BITS = {kind: 8 * np.dtype(dtype).itemsize for kind, dtype in DTYPES.items()}
+_TILE = 4  # [columns] of a table that one load takes
 _COMPARISONS = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "eq": ("oeq", "eq"), "ne": ("une", "ne")}
 _INTRINSICS = {
     "abs": "fabs",
@@ -32,6 +33,11 @@ class Target(NamedTuple):
     @property
     def lanes(self) -> int:
         return max(self.vector_bytes // self.itemsize, 1)
+
+    @property
+    def has_wide_masks(self) -> bool:
+        """With no mask registers, a Boolean is quickest as a whole lane of ones or zeros; otherwise it is a bit."""
+        return 0 < self.vector_bytes < 64
 
     @property
     def stride(self) -> int:
@@ -56,6 +62,7 @@ class Emitter:
         target = target._replace(itemsize=max(target.itemsize, _itemsize(graph)))
         self.lanes, self.stride = target.lanes, target.stride
         self.types = {kind: f"<{self.lanes} x {kind}>" for kind in DTYPES}
+        self.wide = self.types[f"i{8 * target.itemsize}"] if target.has_wide_masks else None
         self.globals: dict[str, None] = {}
         self.lines: list[str] = []
         self.count = 0
@@ -107,9 +114,10 @@ class Emitter:
                 skip = "end" if block.kind == "loop" else "idle"
                 lanes, some = self._any(block.guard)
                 self.lines.append(f"br i1 {some}, label %run{label}, label %{skip}{label} idle{label}:")
+                leap = block.items if block.is_prefix else CHUNK
                 busy = "true" if block.busy < 0 else self._any(block.busy)[1]
                 self.lines.append(
-                    f"%leap{label} = select i1 {busy}, i64 1, i64 {CHUNK} br label %again{label} run{label}:"
+                    f"%leap{label} = select i1 {busy}, i64 1, i64 {leap} br label %again{label} run{label}:"
                 )
                 if block.index >= 0:
                     self.lines.append(f"%row{label} = zext i32 {self._first(block.index, lanes)} to i64")
@@ -162,7 +170,7 @@ class Emitter:
         operation, kind, value, begun, guard, *cells = self.graph.nodes[node]
         address, vector, new = self._lookup(cells, "%item"), self._type(node), self._read(value, known)
         if begun != self.graph.zero[BOOL]:
-            old = self._let(f"load {vector}, {self.pointer} {address}")
+            old = self._load(node, address)
             old = self._select(vector, self._read(begun, known), old, "zeroinitializer")
             if operation == "accumulate":
                 new = self._let(f"{'f' * (kind in FLOATS)}add {vector} {old}, {new}")
@@ -174,8 +182,11 @@ class Emitter:
         operation, kind, index, first, *column = self.graph.nodes[node]
         integers, places, size = self.types["i32"], self._read(index, known), _BITS[kind] // 8
         if operation == "lookup":
+            table = self.graph.tables[self.graph.number(first)]
             if (first, kind) not in self.shared:
-                self.shared[first, kind] = self._table(self.graph.tables[self.graph.number(first)], kind)
+                self.shared[first, kind] = self._table(np.append(table, [0] * _TILE), kind)
+            if table[0].size > 1 and self.lanes % _TILE == 0:
+                return self._tile(self.shared[first, kind], kind, places, self.graph.number(*column))
             pointer = "ptr"
             base = self._let(
                 f"getelementptr {kind}, ptr {self.shared[first, kind]}, i32 {self.graph.number(*column)}"
@@ -194,6 +205,44 @@ class Emitter:
         return self._let(
             f"call {vector} @llvm.masked.gather.{name}({pointers} {addresses}, i32 {size}, "
             f"{mask} splat (i1 true), {vector} poison)"
+        )
+
+    def _tile(self, table: str, kind: str, places: str, column: int) -> str:
+        """A column of each lane's row. Loading a few at once and transposing them is much faster than gathering each."""
+        start, lanes = column - column % _TILE, self.lanes
+        if (f"{table} {column}", places) not in self.looked_up:
+            rows = []
+            for lane in range(lanes):
+                if (key := (f"{table} lane {lane}", places)) not in self.looked_up:
+                    place = self._let(f"extractelement {self.types['i32']} {places}, i32 {lane}")
+                    place = self._let(f"zext i32 {place} to i64")
+                    self.looked_up[key] = self._let(f"getelementptr {kind}, ptr {table}, i64 {place}")
+                address = self._let(f"getelementptr {kind}, ptr {self.looked_up[key]}, i32 {start}")
+                rows.append(self._let(f"load <{_TILE} x {kind}>, ptr {address}, align 4"))
+            rows, width = [rows[k::_TILE] for k in range(_TILE)], _TILE
+            while width < lanes:
+                rows = [
+                    [self._shuffle(kind, width, *x[i : i + 2], range(2 * width)) for i in range(0, len(x), 2)]
+                    for x in rows
+                ]
+                width *= 2
+            rows = [x[0] for x in rows]
+            for _ in range(2):  # Interleaving twice transposes each tile of four by four.
+                picks = (
+                    [i - i % _TILE + half + i % _TILE // 2 + i % 2 * lanes for i in range(lanes)]
+                    for half in (0, 2)
+                )
+                low, high = picks
+                rows = [
+                    self._shuffle(kind, lanes, rows[k], rows[k + 2], x) for k in (0, 1) for x in (low, high)
+                ]
+            self.looked_up.update(((f"{table} {start + k}", places), row) for k, row in enumerate(rows))
+        return self.looked_up[f"{table} {column}", places]
+
+    def _shuffle(self, kind: str, width: int, first: str, second: str, picks: Sequence[int]) -> str:
+        vector, listed = f"<{width} x {kind}>", ", ".join(f"i32 {x}" for x in picks)
+        return self._let(
+            f"shufflevector {vector} {first}, {vector} {second}, <{len(picks)} x i32> <{listed}>"
         )
 
     def _roll(self, nodes: list[int]) -> None:
@@ -215,7 +264,10 @@ class Emitter:
         return self._let(f"getelementptr inbounds i8, {self.pointer} %space, i32 {offset}")
 
     def _store(self, node: int, name: str, address: str) -> None:
-        self.lines.append(f"store {self._type(node)} {name}, {self.pointer} {address}")
+        vector = self._type(node)
+        if self.wide and vector == self.types[BOOL]:
+            vector, name = self.wide, self._let(f"sext {vector} {name} to {self.wide}")
+        self.lines.append(f"store {vector} {name}, {self.pointer} {address}")
 
     def _literal(self, value: int) -> str:
         kind, number = self.graph.nodes[value >> 1][1], self.graph.number(value)
@@ -238,6 +290,9 @@ class Emitter:
         return slot * self.stride + place * _BITS[self.graph.nodes[node][1]] // 8
 
     def _load(self, node: int, address: str) -> str:
+        if self.wide and self._type(node) == self.types[BOOL]:
+            lanes = self._let(f"load {self.wide}, {self.pointer} {address}")
+            return self._let(f"icmp slt {self.wide} {lanes}, zeroinitializer")
         if node not in self.packed:
             return self._let(f"load {self._type(node)}, {self.pointer} {address}")
         kind = self.graph.nodes[node][1]

@@ -1,8 +1,10 @@
 """From a program to the LLVM IR of its body, with the places of its inputs and outputs."""
 
+import contextlib
+import gc
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,6 +38,19 @@ class Lowered:
     operations: int
 
 
+@contextlib.contextmanager
+def _no_collection() -> Generator[None]:
+    """A graph is millions of tuples with no cycles, which Python's collector would walk again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_no_collection()
 def lower(program: Program, target: Target) -> Lowered:
     graph = Graph()
     inputs, outputs = Expander(graph).program(program)

@@ -13,7 +13,9 @@ from forcetrack.sim.kernel.ir.liveness import live_nodes, operands, sink
 
 PIECE = 400  # [operations] Longer pieces store fewer values, and compile slower per operation.
 STRAIGHT_LIMIT = 70_000  # [operations] Past this, batches become loops: slower, but free to compile.
-SHORTEST_ROLL = 12  # [operations] A loop over fewer is no shorter than straight code.
+SHORTEST_ROLL = int(
+    __import__("os").environ.get("R", 40)
+)  # [operations] A loop over fewer compiles no faster than straight code.
 ALWAYS_ROLL = 512  # [operations] A batch this large would only thrash the instruction cache.
 
 

@@ -90,6 +90,7 @@ class Block:
     after: dict[int, int] = field(default_factory=dict)  # cell -> its value after each pass
     sums: list[Sum] = field(default_factory=list)
     busy: int = -1  # Whether any item in the chunk of a sweep's item is active.
+    is_prefix: bool = False  # Whether no item is active after the first that is not `busy`.
     writers: "list[Block]" = field(default_factory=list)  # inner blocks whose sums go to outer cells
     index: int = -1  # Each pass of a waterfall loop takes its item from a lane of this value.
     first: int = 0  # the first value that a loop makes
@@ -215,11 +216,15 @@ class Graph:
             build = self._add if operation == "add" else self._multiply
             values = [build(kind, *row) for row in rows]
         else:
-            values = [self.scalar(operation, kind, *row) for row in rows]
+            values = [self._scalar(operation, kind, *row) for row in rows]
         return np.array(values, np.int64).reshape(operands[0].shape)
 
     def scalar(self, operation: str, kind: str, *operands: int) -> int:
-        """The value of one operation on scalars."""
+        """The value of one operation on scalars, which is a batch of its own."""
+        self.start_batch()
+        return self._scalar(operation, kind, *operands)
+
+    def _scalar(self, operation: str, kind: str, *operands: int) -> int:
         if operation == "select":
             return self._select(kind, *operands)
         numbers = [self.number(operand) for operand in operands]
@@ -258,7 +263,7 @@ class Graph:
         if test == self.zero[BOOL]:
             return no
         if kind == BOOL and no == self.zero[BOOL]:
-            return self.scalar("and", BOOL, test, yes)
+            return self._scalar("and", BOOL, test, yes)
         return self._intern(("select", kind, test, yes, no))
 
     def _multiply(self, kind: str, first: int, second: int) -> int:
@@ -270,7 +275,7 @@ class Graph:
         if low == one:
             return high | sign
         if self.nodes[high >> 1][0] == "constant" == self.nodes[low >> 1][0]:
-            return self.scalar("mul", kind, first, second)
+            return self._scalar("mul", kind, first, second)
         return self._intern(("mul", kind, low, high)) | sign
 
     def _add(self, kind: str, first: int, second: int) -> int:
@@ -288,6 +293,6 @@ class Graph:
         if left[0] == "mul":
             return self._intern(("fma", kind, *left[2:], second ^ (first & 1))) | (first & 1)
         if left[0] == "constant" == right[0]:
-            return self.scalar("add", kind, first, second)
+            return self._scalar("add", kind, first, second)
         low, high = (first, second) if first < second else (second, first)
         return self._intern(("add", kind, low & ~1, high ^ (low & 1))) | (low & 1)

@@ -3,12 +3,12 @@
 import ctypes
 import functools
 import hashlib
+import itertools
 import json
 import logging
 import os
 import threading
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,39 +20,13 @@ from forcetrack.sim.kernel.codegen.llvm import Target
 from forcetrack.sim.kernel.codegen.lower import Lowered, lower
 from forcetrack.sim.kernel.ir.graph import KernelError
 from forcetrack.sim.kernel.runtime import buffer_plan, cache, cpu_driver, cuda_driver
+from forcetrack.sim.kernel.runtime.assembler import NVIDIA, Processor, assemble, assemble_body, initialize
 from forcetrack.sim.kernel.tracing.fused_scan import Scan
 from forcetrack.sim.kernel.tracing.program import Program
 
 _log = logging.getLogger("forcetrack.kernel")
 _loaded: dict[str, Any] = {}  # Machine code must outlive every executable that calls it.
 _lock = threading.RLock()
-
-
-@dataclass(frozen=True)
-class Processor:
-    triple: str
-    name: str
-    features: str
-
-    @property
-    def vector_bytes(self) -> int:
-        features = self.features.split(",")
-        return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
-
-    def machine(self) -> Any:
-        _initialize()
-        return llvm.Target.from_triple(self.triple).create_target_machine(
-            self.name, self.features, opt=1, reloc="pic", codemodel="small"
-        )
-
-
-NVIDIA = Processor("nvptx64-nvidia-cuda", "sm_75", "")  # The driver compiles this for any later GPU.
-
-
-@functools.cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
 
 
 def host() -> Processor:
@@ -66,17 +40,9 @@ def host() -> Processor:
     return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def assemble(text: str, processor: Processor) -> bytes:
-    """The object file of a module, or for a GPU its PTX."""
-    machine = processor.machine()
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = processor.triple, str(machine.target_data)
-    return machine.emit_assembly(module).encode() if processor == NVIDIA else machine.emit_object(module)
-
-
 @functools.cache
 def _linker() -> Any:
-    _initialize()
+    initialize()
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
@@ -101,11 +67,15 @@ def _compile(
     return name, json.loads(facts), code
 
 
-def _link(name: str, code: Callable[[], bytes], symbols: Sequence[str], needs: Sequence[str] = ()) -> None:
-    """Load an object file once. It may call the libraries that it `needs`."""
+def _link(
+    name: str, code: Callable[[], list[bytes]], symbols: Sequence[str], needs: Sequence[str] = ()
+) -> None:
+    """Load the object files of a library once. It may call the libraries that it `needs`."""
     with _lock:
         if name not in _loaded:
-            builder = llvm.JITLibraryBuilder().add_object_img(code()).add_current_process()
+            builder = llvm.JITLibraryBuilder().add_current_process()
+            for part in code():
+                builder.add_object_img(part)
             for other in dict.fromkeys(needs):
                 builder.add_jit_library(other)
             for symbol in symbols:
@@ -121,7 +91,7 @@ def _register(name: str, platform: str) -> None:
 
 def _module(processor: Processor, text: str, symbols: Sequence[str], needs: Sequence[str] = ()) -> str:
     name = _name(text, processor)
-    _link(name, lambda: cache.fetch(name, lambda: assemble(text, processor)), symbols, needs)
+    _link(name, lambda: [cache.fetch(name, lambda: assemble(text, processor))], symbols, needs)
     return name
 
 
@@ -132,12 +102,17 @@ def _body(target: Target, processor: Processor, program: Program) -> buffer_plan
                 "a function that was traced with 64-bit types must be compiled with them enabled"
             )
         ports = ([(port.index, port.slot) for port in side] for side in (lowered.inputs, lowered.outputs))
-        facts = *ports, lowered.slots, lowered.operations
-        return facts, assemble(cpu_driver.body_module(name, lowered), processor)
+        parts = assemble_body(cpu_driver.body_module(name, lowered), processor)
+        ends = list(itertools.accumulate(map(len, parts), initial=0))
+        return (*ports, lowered.slots, lowered.operations, ends), b"".join(parts)
 
     name, facts, code = _compile(program, target, processor, build)
-    _link(name, lambda: code, cpu_driver.body_symbols(name))
-    return buffer_plan.Compiled(name, dict(facts[0]), dict(facts[1]), *facts[2:])
+    _link(
+        name,
+        lambda: [code[start:end] for start, end in itertools.pairwise(facts[4])],
+        cpu_driver.body_symbols(name),
+    )
+    return buffer_plan.Compiled(name, dict(facts[0]), dict(facts[1]), *facts[2:4])
 
 
 def on_cpu(
@@ -168,7 +143,7 @@ def on_cuda(program: Program, worlds: int) -> tuple[str, list[jax.ShapeDtypeStru
         return lowered.slots * lowered.stride, assemble(cuda_driver.device_module(lowered, program), NVIDIA)
 
     name, size, ptx = _compile(program, cuda_driver.TARGET, NVIDIA, build)
-    _link(name, lambda: assemble(cuda_driver.host_module(ptx, program), host()), ["handler"])
+    _link(name, lambda: [assemble(cuda_driver.host_module(ptx, program), host())], ["handler"])
     _register(name, "CUDA")
     warps = min(max(-(-worlds // cuda_driver.WARP), 1), cuda_driver.MOST_WARPS)
     return name, [jax.ShapeDtypeStruct((warps, size), "uint8")]

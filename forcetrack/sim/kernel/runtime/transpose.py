@@ -18,7 +18,7 @@ def definition(target: Target, itemsize: int, verb: str) -> str:
     """Transpose between rows of a buffer and slots, one square tile at a time.
 
     Rows lie `%pitch` elements apart, and `%size` of each are moved. Masks keep every access inside those.
-    Lanes past the last world repeat that world. A Boolean is a byte in a buffer and a bit in a slot.
+    Lanes past the last world repeat that world. A Boolean is a byte in a buffer, and a mask in a slot.
     """
     inward = verb != "store"
     opening = f"define void @{name(itemsize, verb)}({_PARAMETERS}) #0 {{ entry:"
@@ -29,6 +29,7 @@ def definition(target: Target, itemsize: int, verb: str) -> str:
         )
     lanes, kind = target.lanes, f"i{8 * itemsize}"
     vector, mask, suffix = f"<{lanes} x {kind}>", f"<{lanes} x i1>", f"v{lanes}{kind}.p0"
+    wide = f"<{lanes} x i{8 * target.itemsize}>"
     counting = ", ".join(f"i64 {lane}" for lane in range(lanes))
     lines = [
         f"{opening} br label %tile tile:",
@@ -54,11 +55,16 @@ def definition(target: Target, itemsize: int, verb: str) -> str:
         )
 
     def take(k: int) -> str:
+        if itemsize == 1 and target.has_wide_masks:
+            loaded = f"%w{k} = load {wide}, ptr %slot{k} %b{k} = icmp slt {wide} %w{k}, zeroinitializer"
+            return f"{loaded} %t0.{k} = zext {mask} %b{k} to {vector}"
         if itemsize == 1:
             return f"%b{k} = load {mask}, ptr %slot{k} %t0.{k} = zext {mask} %b{k} to {vector}"
         return f"%t0.{k} = load {vector}, ptr %slot{k}"
 
     def put(k: int, value: str) -> str:
+        if itemsize == 1 and target.has_wide_masks:
+            return f"%b{k} = trunc {value} to {mask} %w{k} = sext {mask} %b{k} to {wide} store {wide} %w{k}, ptr %slot{k}"
         if itemsize == 1:
             return f"%b{k} = trunc {value} to {mask} store {mask} %b{k}, ptr %slot{k}"
         return f"store {value}, ptr %slot{k}"

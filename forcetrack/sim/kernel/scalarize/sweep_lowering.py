@@ -28,7 +28,10 @@ class Items:
         self.implied = [self._conjuncts(test) for test in self.active]
         self.tested: dict[tuple[int, ...], int] = {}
         self.touches: dict[Bins | None, tuple[int, Values]] = {}
-        if len(self.kept) > CHUNK and set(self.active) != {self.true}:
+        if len(self.kept) > 1 and (prefix := self._prefix()):
+            with graph.inside(self.block):
+                self.block.busy, self.block.is_prefix = self._test(prefix), True
+        elif len(self.kept) > CHUNK and set(self.active) != {self.true}:
             coarse = [self._halves(test)[0] for test in self.active]
             chunks = np.pad(coarse, (0, -len(self.kept) % CHUNK), constant_values=self.false)
             busy, *rest = chunks.reshape(-1, CHUNK).T
@@ -36,19 +39,49 @@ class Items:
                 busy = graph.apply("or", BOOL, busy, column)
             self.block.busy = self._item(busy.repeat(CHUNK)[: len(self.kept)].tolist())
 
+    def _bound(self, test: int) -> tuple[int, int] | None:
+        """For a test that a number is below a count: that count's value, and the number."""
+        operation, _, *parts = self.graph.nodes[test >> 1]
+        if operation != "lt" or self.graph.nodes[parts[0] >> 1][:2] != ("constant", "i32"):
+            return None
+        return parts[1], self.graph.number(parts[0])
+
+    def _prefix(self) -> list[int] | None:
+        """If only the first so many items can be active, the test of that for each."""
+        for count, _ in filter(None, map(self._bound, self.implied[0])):
+            tests = [
+                {self._bound(x): x for x in known}.get((count, k)) for k, known in enumerate(self.implied)
+            ]
+            if None not in tests:
+                return tests  # ty: ignore
+        return None
+
     def _halves(self, test: int) -> tuple[int, int]:
         operation, _, *parts = self.graph.nodes[test >> 1]
         return (parts[0], parts[1]) if operation == "and" else (test, self.true)
 
     def _test(self, column: Sequence[int], is_guarded: bool = False) -> int:
-        """Inside the sweep. `a & b` is formed there, and only a decides which chunks are skipped."""
+        """Inside the sweep, where its logic is formed too. Of `a & b`, only a decides which chunks are skipped."""
         if (key := (is_guarded, *column)) not in self.tested:
-            tests = (
+            tests = [
                 self.true if is_guarded and x in known else x
                 for x, known in zip(column, self.implied, strict=True)
-            )
-            halves = zip(*map(self._halves, tests), strict=True)
-            self.tested[key] = self.graph.scalar("and", BOOL, *(self._item(list(half)) for half in halves))
+            ]
+            graph, bounds = self.graph, list(map(self._bound, tests))
+            operations = {graph.nodes[x >> 1][0] for x in tests}
+            if len(set(tests)) == 1:
+                test = tests[0]
+            elif bounds[0] and bounds == [(bounds[0][0], k) for k in range(len(tests))]:
+                test = graph.scalar("lt", BOOL, graph.append(("counter", "i32"), self.block), bounds[0][0])
+            elif operations == {"xor"} or "and" in operations:
+                operation = "and" if "and" in operations else "xor"
+                parts = (self._halves(x) if operation == "and" else graph.nodes[x >> 1][2:] for x in tests)
+                test = graph.scalar(
+                    operation, BOOL, *(self._test(x, is_guarded) for x in zip(*parts, strict=True))
+                )
+            else:
+                test = self._item(tests)
+            self.tested[key] = test
         return self.tested[key]
 
     def _conjuncts(self, test: int) -> set[int]:

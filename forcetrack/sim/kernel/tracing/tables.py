@@ -32,6 +32,11 @@ def nonzero(flags: Array, capacity: int) -> tuple[Array, Array]:
     return tuple(_nonzero.bind(flags, capacity=capacity))
 
 
+def first(count: Array, length: int) -> Array:
+    """Flags for the places of a list that are in use. A sweep over these ends with the longest list."""
+    return np.arange(length, dtype=np.int32) < count
+
+
 def _take(index: Array, *, table: _Constant, dtype: Any) -> Array:
     return jnp.take(jnp.asarray(table.array, dtype), index, 0, mode="clip")
 

@@ -1,58 +1,17 @@
-"""Read a scene through MuJoCo's compiler."""
+"""From the model that MuJoCo compiles to a `System`."""
 
-import copy
-import os
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from forcetrack.sim.errors import SceneError
 from forcetrack.sim.loading.mjcf import actuators, bodies, constraints, masses, pairs, support
-from forcetrack.sim.loading.mjcf.library import mujoco, switched_on
+from forcetrack.sim.loading.mjcf.library import switched_on
 from forcetrack.sim.model.parameters import Fluid, Parameters
 from forcetrack.sim.model.shapes import Shapes
 from forcetrack.sim.model.source import Source, names_in
 from forcetrack.sim.model.topology import Topology
 from forcetrack.sim.system import System
-
-
-def read_spec(path: str | os.PathLike[str]) -> Any:
-    """The uncompiled model in an MJCF or URDF file."""
-    if not Path(path).is_file():
-        raise SceneError(f"{path}: no such file")
-    return _guarded(str(path), lambda: mujoco.MjSpec.from_file(str(path)))
-
-
-def from_file(path: str | os.PathLike[str]) -> System:
-    return _from_spec(read_spec(path), str(path))
-
-
-def files(path: Path) -> list[Path]:
-    """A scene file, then the files that it includes or loads."""
-    needed = _guarded(str(path), lambda: mujoco.mju_getXMLDependencies(str(path.absolute())))
-    return list(dict.fromkeys(Path(os.path.normpath(file)) for file in (path.absolute(), *needed)))
-
-
-def from_text(text: str) -> System:
-    return _from_spec(_guarded("scene", lambda: mujoco.MjSpec.from_string(text)), "scene")
-
-
-def from_model(model: Any) -> System:
-    return _system(copy.copy(model), None, "model")
-
-
-def _guarded(label: str, action: Callable[[], Any]) -> Any:
-    try:
-        return action()
-    except ValueError as error:
-        raise SceneError(f"{label}: {' '.join(str(error).split())}") from None
-
-
-def _from_spec(spec: Any, label: str) -> System:
-    return _system(_guarded(label, spec.compile), spec, label)
 
 
 def _fluid(model: Any) -> Fluid | None:
@@ -67,7 +26,8 @@ def heights(model: Any) -> np.ndarray:
     return model.hfield_data * np.repeat(model.hfield_size[:, 2], model.hfield_nrow * model.hfield_ncol)
 
 
-def _system(model: Any, spec: Any, label: str) -> System:
+def system_of(model: Any, spec: Any, label: str) -> System:
+    """From a compiled model that nothing else holds, and the uncompiled one if there is one."""
     geom_mass, by_density = masses.geom_masses(model, spec)
     source = Source(model, label, names_in(model), by_density, tuple(support.unused(model)))
     support.require(source)

@@ -1,5 +1,9 @@
 """Values that replace those of the scene."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from forcetrack.training.config.schema.base import (
     Pair,
     Positive,
@@ -12,6 +16,7 @@ from forcetrack.training.config.schema.base import (
     VariedNotNegative,
     VariedPositive,
     VariedShare,
+    Whole,
     key,
 )
 
@@ -32,6 +37,12 @@ class Body(Section):
         None, "[kg m²] about the body's axes: three moments, or one for all"
     )
     com: Triple[Varied] | None = key(None, "[m] The centre of mass, in the body's frame")
+    pos: Triple[Varied] | None = key(
+        None, "[m] Its place in its parent, as in MJCF. A free body's is under `episode.start`"
+    )
+    quat: Annotated[list[Varied], Field(min_length=4, max_length=4)] | None = key(
+        None, "Its rotation there, as (w, x, y, z)"
+    )
 
 
 class Geom(Section):
@@ -56,6 +67,9 @@ class Actuator(Section):
 class Options(Section):
     timestep: Positive | None = key(None, "[s]")
     gravity: Triple[Varied] | None = key(None, "[m/s²]")
+    max_contacts: Whole | None = key(
+        None, "Room for contact points in each world. By default it follows from the geoms", gt=0
+    )
 
 
 class Physics(Section):

@@ -9,7 +9,10 @@ from pydantic import BeforeValidator, Field, model_validator
 from forcetrack.errors import choices
 from forcetrack.training.config.schema.base import (
     ANY_CASE,
+    NO,
+    YES,
     MistakeError,
+    Names,
     NotNegative,
     Positive,
     Range,
@@ -18,6 +21,7 @@ from forcetrack.training.config.schema.base import (
     Spread,
     Varied,
     Whole,
+    either,
     find,
     key,
 )
@@ -65,9 +69,27 @@ def named(sections: Any, blank: Any = MappingProxyType({})) -> Any:
     )
 
 
+class Composed(Section):
+    """In place of one file. A part is a file or `menagerie:NAME/ENTRY`, and keeps its names unless one is taken."""
+
+    robot: str = key(..., "Its keyframes and options hold for the whole scene")
+    attach: dict[str, str] = key(
+        {}, "By site or body of the robot, or of an earlier tool: the tool that is fixed there"
+    )
+    world: str | None = key(None, "What is around the robot")
+
+
 class Job(Section):
-    scene: str = key(
-        ..., "An MJCF or URDF file, relative to this file (in an override, to the working directory)"
+    scene: Annotated[
+        Annotated[Composed, YES] | Annotated[str, NO],
+        either(lambda value: isinstance(value, dict | Composed)),
+    ] = key(
+        ...,
+        "An MJCF or URDF file, relative to this file (in an override, to the working directory), "
+        "`menagerie:NAME/ENTRY`, or its parts",
+    )
+    pairs: list[Annotated[Names, Field(max_length=2)]] | None = key(
+        None, "The only contacts to keep: two geoms or bodies each, or one with all that it can touch"
     )
     engine: Annotated[Literal["forcetrack", "xla", "brax", "mjx", "mujoco"], ANY_CASE] = key("forcetrack", "")
     values: str | None = key(
