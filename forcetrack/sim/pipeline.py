@@ -139,7 +139,15 @@ def _loop(topology: Topology, key: str, structure: Any, shapes: tuple[Any, ...])
     found = warm_start.Stored(blank.qd, warm_start.shapes(topology, given.q.dtype, topology.pairs.slots))
     pack, unpack = (functools.partial(x, topology) for x in (warm_start.shortened, warm_start.restored))
     one = functools.partial(substep.advance, topology)
-    return kernel.Loop(substep.start, one, (given, gains, found), key, pack, unpack)
+    return kernel.Loop(
+        substep.start,
+        one,
+        (given, gains, found),
+        key,
+        pack,
+        unpack,
+        is_large=topology.pairs.capacity is not None,
+    )
 
 
 def unlisted(state: State) -> State:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from forcetrack import sim
-from forcetrack.sim.dynamics import actuation, kinematics, smooth
+from forcetrack.sim.dynamics import actuation, fluid, kinematics, smooth, tendons
 from forcetrack.sim.solver import dense_lu
 from tests import robots
 from tests.scenes import FLOOR, body, words, xml
@@ -71,14 +71,26 @@ def assert_same_dynamics(system):
 
     @jax.jit
     def ours(q, qd, inputs):
-        poses = kinematics.forward(topology, topology.placements, q, system.init_mocap)
+        poses = kinematics.forward(
+            topology, kinematics.placements_of(topology, parameters), q, system.init_mocap
+        )
         inertias = smooth.inertias(parameters, poses)
-        drive = actuation.drive(topology, parameters, poses, q, qd, inputs)
+        lengths = tendons.measure(topology, poses, actuation.coordinates(topology, q), parameters.geom_size)
+        motors, drive = actuation.drive(topology, parameters, poses, q, qd, inputs, lengths)
+        force = motors + drive.force.clip(*drive.bounds.T) @ drive.moment
+        if parameters.fluid is not None:
+            loads = fluid.drag(
+                parameters.fluid, parameters, poses, kinematics.twists(topology, poses.axes, qd)
+            )[0]
+            force += smooth.pushed(topology, parameters, poses, loads[1:])
+        mass = dense_lu.of_bodies(topology, poses.axes, inertias.blocks()) + jax.numpy.diag(
+            parameters.dof_armature
+        )
         return (
-            dense_lu.of_bodies(topology, poses.axes, inertias.blocks())
-            + jax.numpy.diag(parameters.dof_armature),
-            smooth.bias_forces(topology, parameters, poses, inertias, qd),
-            drive.force.clip(*parameters.actuator_force_range.T) @ drive.moment,
+            mass,
+            force - smooth.bias_forces(topology, parameters, poses, inertias, qd),
+            lengths.length,
+            lengths.moment @ qd,
         )
 
     inputs = np.clip(data.ctrl, *np.asarray(parameters.actuator_control_range).T)
@@ -86,7 +98,9 @@ def assert_same_dynamics(system):
     mass, state = np.zeros((model.nv, model.nv)), sim.pipeline.init(system, data.qpos, data.qvel)
     mujoco.mj_fullM(model, data, mass)
     found = [*ours(data.qpos, data.qvel, inputs), state.x.pos, abs((state.x.rot * data.xquat[1:]).sum(1))]
-    expected = [mass, data.qfrc_bias - data.qfrc_gravcomp, data.qfrc_actuator, data.xpos[1:], 1]
+    lift = data.qfrc_gravcomp * (model.jnt_actgravcomp[model.dof_jntid] == 0)
+    force = data.qfrc_actuator + data.qfrc_fluid + lift - data.qfrc_bias
+    expected = [mass, force, data.ten_length, data.ten_velocity, data.xpos[1:], 1]
     for index in range(1, model.nbody):
         velocity = np.zeros(6)
         mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_XBODY, index, velocity, 0)

@@ -17,6 +17,7 @@ CONVEX, TERRAIN, PLANE_MESH = "convex", "terrain", "plane mesh"
 STATIC_POINTS = 48  # Up to this many points in closed form each have a slot of their own, and constants fold.
 MOST_CONTACTS = 4096  # [points] that a buffer may be asked to hold
 _POINTS = {Shape.SPHERE: 1, Shape.ELLIPSOID: 1, Shape.CAPSULE: 2}
+_CLASP = 128  # [points] at most
 _DENSE_PAIRS = 12  # Up to this many pairs each have a gap in the state.
 
 
@@ -90,14 +91,20 @@ def arrange(
     spin: bool,
     capacity: int | None = None,
 ) -> Pairs:
-    """From pairs in their `order`. By default each geom that moves has room for a face's worth of points."""
+    """From pairs in their `order`. By default each geom that moves has room for a face's worth of points,
+    and two bodies for a clasp, in which all their geoms meet as the pads of a gripper do.
+    """
     groups = groups_of(shapes.kind, geoms)
     kinds, points = {x.kind for x in groups}, sum(x.points * (x.stop - x.start) for x in groups)
     if points <= STATIC_POINTS and kinds.isdisjoint((CONVEX, TERRAIN)):
         return Pairs(geoms, geom_body[geoms], margin, groups, spin, None, len(geoms), has_gaps=True)
     used = np.unique(geoms)
     each = [_POINTS.get(kind, 4) for kind in shapes.kind[used[tree.moves[geom_body[used]]]]]
-    capacity = capacity or 32 + sum(each) + 32 * (TERRAIN in kinds)
+    linked = tree.moves[geom_body[geoms]].all(1)
+    couple = np.unique(np.sort(geom_body[geoms[linked]]), axis=0, return_inverse=True)[1].ravel()
+    own = np.repeat([x.points for x in groups], [x.stop - x.start for x in groups])
+    clasp = min(np.bincount(couple, own[linked], 1).max().astype(int), _CLASP)
+    capacity = capacity or 32 + sum(each) + int(clasp) + 32 * (TERRAIN in kinds)
     rows = min(len(geoms), max(capacity // 3, _DENSE_PAIRS))
     capacity = capacity if TERRAIN in kinds else min(capacity, points)
     return Pairs(

@@ -105,18 +105,21 @@ def _mesh_vertex(solids: Solids, geom: Geom, toward: Array) -> Int[Array, ""]:
     )
     face = axis @ np.arange(3, dtype=toward.dtype) + 3 * (major < 0)
     listing = lookup(solids.tables.cell, first + ((face * count + row) * count + column).astype(np.int32))
-    chunks = jnp.where(solids.has(geom, Form.MESH), listing[1], 0)
-    return _search(solids.tables, jnp.stack([listing[0], chunks]), toward)
+    return _search(solids.tables, listing, toward)
 
 
 def furthest(solids: Solids, geom: Geom, toward: Array) -> Float[Array, "3"]:
     """The point of a geom's unit shape that is furthest in a direction of that shape's own space."""
     side = sign(toward)
+
+    def of_mesh() -> Array:
+        return lookup(solids.tables.vertex, _mesh_vertex(solids, geom, toward), toward.dtype)
+
     cases = {
         (Form.CAPSULE,): lambda: jnp.stack([0.0, 0.0, side[2]]),
         (Form.ELLIPSOID,): lambda: direction(toward)[0],
         (Form.CYLINDER,): lambda: jnp.append(azimuth(toward, 0.0), side[2]),
-        (Form.MESH,): lambda: lookup(solids.tables.vertex, _mesh_vertex(solids, geom, toward), toward.dtype),
+        (Form.MESH,): lambda: lax.cond(solids.has(geom, Form.MESH), of_mesh, lambda: side),
     }
     return solids.choose(geom, side, cases)
 
@@ -141,7 +144,9 @@ def feature(solids: Solids, geom: Geom, toward: Array) -> Feature:
     cases = {
         (Form.CAPSULE, Form.CYLINDER): lambda: first + above[2],
         (Form.BOX,): lambda: first + above[0] + 2 * above[1] + 4 * above[2],
-        (Form.MESH,): lambda: _mesh_vertex(solids, geom, toward),
+        (Form.MESH,): lambda: lax.cond(
+            solids.has(geom, Form.MESH), lambda: _mesh_vertex(solids, geom, toward), lambda: first
+        ),
     }
     vertex = solids.choose(geom, first, cases)
     facing = jnp.stack([spatial.norm(toward[:2]), 0.0, toward[2]])

@@ -14,7 +14,7 @@ from forcetrack.sim.collision.contact_map import any_of
 from forcetrack.sim.constraints import scalar
 from forcetrack.sim.kernel.tracing.indexing import select
 from forcetrack.sim.model.topology import Table, Topology
-from forcetrack.sim.solver import articulated, block_lu, dense_lu
+from forcetrack.sim.solver import articulated, block_lu, dense_lu, woodbury
 from forcetrack.sim.solver import links as link_terms
 from forcetrack.sim.solver.links import Links
 
@@ -35,7 +35,8 @@ class Terms(NamedTuple):
 class Factors(NamedTuple):
     usual: articulated.Factors | block_lu.Blocks | Array
     pressed: Array | None = None
-    whole: Array | block_lu.Blocks | None = None  # in place of the usual factors while any link is pressed
+    whole: Array | block_lu.Blocks | None = None  # in place of the usual factors while `pressed`
+    update: woodbury.Update | None = None  # to the usual factors, for a few links
 
 
 def factor(topology: Topology, axes: Array, terms: Terms, links: Links | None) -> Factors:
@@ -50,34 +51,46 @@ def factor(topology: Topology, axes: Array, terms: Terms, links: Links | None) -
     if links is None:
         return Factors(usual)
 
-    def whole() -> Array | block_lu.Blocks:
-        if topology.nv > DENSE:
-            return block_lu.factor(_in_blocks(topology, axes, terms, links))
-        return dense_lu.factor(
-            jnp.flip(_matrix(topology, axes, terms) + link_terms.dense(topology, axes, links))
-        )
+    if topology.nv <= DENSE:
+        pressed, unused = any_of(topology, links.active), jnp.zeros((topology.nv, topology.nv), axes.dtype)
 
-    count, pressed = len(_block_dofs(topology)), any_of(topology, links.active)
-    unused = jnp.zeros((topology.nv, topology.nv), axes.dtype)
-    if topology.nv > DENSE:
-        unused = block_lu.Blocks(
-            jnp.zeros((count, count, _BLOCK, _BLOCK), axes.dtype), jnp.zeros((count, count), bool)
-        )
-    return Factors(usual, pressed, lax.cond(pressed, whole, lambda: unused))
+        def dense() -> Array:
+            return dense_lu.factor(
+                jnp.flip(_matrix(topology, axes, terms) + link_terms.dense(topology, axes, links))
+            )
+
+        return Factors(usual, pressed, lax.cond(pressed, dense, lambda: unused))
+    update, pressed = woodbury.factor(
+        topology, axes, links, lambda own, x: _solve(topology, *own, x), (axes, usual)
+    )
+    count = len(_block_dofs(topology))
+    empty = block_lu.Blocks(
+        jnp.zeros((count, count, _BLOCK, _BLOCK), axes.dtype), jnp.zeros((count, count), bool)
+    )
+    whole = lax.cond(
+        pressed, lambda: block_lu.factor(_in_blocks(topology, axes, terms, links)), lambda: empty
+    )
+    return Factors(usual, pressed, whole, update)
 
 
 def solve(topology: Topology, axes: Array, factors: Factors, forces: Array) -> Array:
-    def by(own: Any) -> Array:
-        if isinstance(own, block_lu.Blocks):
-            found = block_lu.solve(own, select(jnp.pad(forces, (0, 1)), _block_dofs(topology)))
-            return select(found.ravel(), _places(topology))
-        if isinstance(own, articulated.Factors):
-            return articulated.solve(topology, axes, own, forces)
-        return jnp.flip(dense_lu.above(own, dense_lu.below(own, jnp.flip(forces)[:, None]))[:, 0])
+    usual, pressed, whole, update = factors
+    found = _solve(topology, axes, usual, forces)
+    found = found if update is None else woodbury.correct(update, found)
+    return (
+        found
+        if whole is None
+        else lax.cond(pressed, lambda: _solve(topology, axes, whole, forces), lambda: found)
+    )
 
-    usual, pressed, whole = factors
-    found = by(usual)
-    return found if whole is None else lax.cond(pressed, lambda: by(whole), lambda: found)
+
+def _solve(topology: Topology, axes: Array, factors: Any, forces: Array) -> Array:
+    if isinstance(factors, block_lu.Blocks):
+        found = block_lu.solve(factors, select(jnp.pad(forces, (0, 1)), _block_dofs(topology)))
+        return select(found.ravel(), _places(topology))
+    if isinstance(factors, articulated.Factors):
+        return articulated.solve(topology, axes, factors, forces)
+    return jnp.flip(dense_lu.above(factors, dense_lu.below(factors, jnp.flip(forces)[:, None]))[:, 0])
 
 
 def _matrix(topology: Topology, axes: Array, terms: Terms) -> Array:

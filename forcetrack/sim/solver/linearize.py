@@ -112,7 +112,7 @@ def factor(topology: Topology, problem: Problem, slopes: Slopes) -> factorize.Fa
     bins = [Bins.of(slots.grounded, len(terms.blocks), sparse=True)]
     (added,) = over_points(topology, grounded, slopes.acts & ~slots.is_link, items, (), bins)
     linked = (
-        links.Links(slopes.acts & slots.is_link, slots, slopes.points, arms)
+        links.Links(slopes.acts & slots.is_link, slots, slopes.points, arms, problem.points.normal)
         if links.are_possible(topology)
         else None
     )

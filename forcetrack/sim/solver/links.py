@@ -21,6 +21,7 @@ class Links(NamedTuple):
     slots: Slots
     slopes: Float[Array, "point part part"]
     arms: Float[Array, "point 2 3"]
+    normals: Float[Array, "point 3"]
 
 
 def are_possible(topology: Topology) -> bool:
@@ -33,7 +34,12 @@ def _between(topology: Topology) -> Table:
     return (first != second) & topology.tree.moves[topology.pairs.bodies].all(1)[:, None]
 
 
-def _jacobian(axes: Array, moved: Array, arms: Array, parts: int) -> Float[Array, "dof part"]:
+def only_between(topology: Topology, axes: Array) -> Array:
+    """With zeros for the dofs that no link acts on."""
+    return jnp.where(_between(topology).any(0)[:, None], axes, 0.0)
+
+
+def jacobian(axes: Array, moved: Array, arms: Array, parts: int) -> Float[Array, "dof part"]:
     """`moved` is 1 where a dof moves the first body, and in its second row the second."""
     arm = jnp.where(moved[1, :, None] > 0, arms[1:], arms[:1])
     rows = spatial.join(spatial.point_velocity(axes, arm), axes[:, :3])
@@ -43,10 +49,9 @@ def _jacobian(axes: Array, moved: Array, arms: Array, parts: int) -> Float[Array
 def dense(topology: Topology, axes: Array, links: Links) -> Float[Array, "dof dof"]:
     def one(_: Array, item: Any, axes: Array) -> list[Array]:
         slope, arms, moved = item
-        jacobian = _jacobian(axes, moved, arms, len(slope))
-        return [jacobian @ slope @ jacobian.T]
+        rows = jacobian(axes, moved, arms, len(slope))
+        return [rows @ slope @ rows.T]
 
-    axes = jnp.where(_between(topology).any(0)[:, None], axes, 0.0)
     items = (
         links.slopes,
         links.arms,
@@ -54,7 +59,7 @@ def dense(topology: Topology, axes: Array, links: Links) -> Float[Array, "dof do
     )
     bins = [Bins.of(np.zeros(len(links.active)), 1)]
     items = (jnp.where(_is_link(links)[:, None, None], items[0], 0.0), *items[1:])
-    return over_points(topology, one, links.active, items, axes, bins)[0][0]
+    return over_points(topology, one, links.active, items, only_between(topology, axes), bins)[0][0]
 
 
 def _is_link(links: Links) -> Table:
@@ -83,7 +88,7 @@ def in_blocks(topology: Topology, axes: Array, links: Links, dofs: Table) -> Blo
         slope, arms, pair, bodies = rows_at(facts, rows_at(listed, done))
         blocks = lookup(paths.ravel(), pair * paths.shape[1] + jnp.stack([row, column]))
         left, right = (
-            _jacobian(rows_at(own_axes, x), lookup(moved, bodies * count + x, axes.dtype), arms, len(slope))
+            jacobian(rows_at(own_axes, x), lookup(moved, bodies * count + x, axes.dtype), arms, len(slope))
             for x in blocks
         )
         place, length = blocks[0] * count + blocks[1], lookup(lengths, pair)

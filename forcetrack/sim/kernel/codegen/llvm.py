@@ -155,6 +155,8 @@ class Emitter:
                 result = self._read_table(values, "%item")
             elif operation == "counter":
                 result = self._splat("i32", self._let("trunc i64 %item to i32"))
+            elif operation in ("argument", "invoke", "result"):
+                result = self._call(node, known)
             elif operation in ("load", "lookup"):
                 result = self._gather(node, known)
             elif operation in ("accumulate", "overwrite"):
@@ -176,6 +178,27 @@ class Emitter:
                 new = self._let(f"{'f' * (kind in FLOATS)}add {vector} {old}, {new}")
             new = self._select(vector, self._read(guard, known), new, old)
         self._store(node, new, address)
+
+    def _call(self, node: int, known: dict[int, str]) -> str:
+        """One of the three steps of calling a subroutine. Only the last has a value."""
+        (operation, _, *values), callee = self.graph.nodes[node], self.graph.callee
+        slot = 0 if operation == "invoke" else self.graph.number(values[1])
+        address = self._address((self.plan.size + slot) * self.stride)
+        if operation == "result":
+            return self._load(node, address)
+        if operation == "invoke" and callee:
+            for entry in ("prepare", "body"):
+                self.globals[f"declare void @{callee.name}.{entry}(ptr)"] = None
+                self.lines.append(f"call void @{callee.name}.{entry}(ptr {address})")
+        elif (length := self.graph.number(values[2])) > 1:
+            source = self._address(self._offset(values[0] >> 1))
+            self.globals["declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"] = None
+            self.lines.append(
+                f"call void @llvm.memcpy.p0.p0.i64(ptr {address}, ptr {source}, i64 {length * self.stride}, i1 false)"
+            )
+        else:
+            self._store(node, self._read(values[0], known), address)
+        return "zeroinitializer"
 
     def _gather(self, node: int, known: dict[int, str]) -> str:
         """Each lane reads at its own index: in read-only memory, or in its part of a run of inputs."""
@@ -327,6 +350,8 @@ class Emitter:
     def _lookup(self, values: Sequence[int], row: str) -> str:
         """The address of one of several values."""
         offsets, first = self._offsets(values)
+        if not offsets.any():
+            return self._address(first)
         base = self._address(self._entry(offsets, row))
         return self._let(f"getelementptr inbounds i8, {self.pointer} {base}, i32 {first}")
 

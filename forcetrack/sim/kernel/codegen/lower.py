@@ -11,7 +11,7 @@ from typing import Any
 from forcetrack.sim.kernel.codegen.allocate import Schedule
 from forcetrack.sim.kernel.codegen.llvm import Emitter, Target
 from forcetrack.sim.kernel.codegen.schedule import schedule
-from forcetrack.sim.kernel.ir.graph import Graph, Values
+from forcetrack.sim.kernel.ir.graph import Compiled, Graph, Values
 from forcetrack.sim.kernel.ir.liveness import operands
 from forcetrack.sim.kernel.scalarize.interpreter import Expander
 from forcetrack.sim.kernel.tracing.program import Program, Spec
@@ -51,8 +51,8 @@ def _no_collection() -> Generator[None]:
 
 
 @_no_collection()
-def lower(program: Program, target: Target) -> Lowered:
-    graph = Graph()
+def lower(program: Program, target: Target, callee: Compiled | None = None) -> Lowered:
+    graph = Graph(callee=callee)
     inputs, outputs = Expander(graph).program(program)
     first, last = _flat(inputs), _flat(outputs)
     ports = _ports(program.inputs, 0), _ports(program.outputs, len(first))
@@ -73,7 +73,7 @@ def lower(program: Program, target: Target) -> Lowered:
         inputs=[p for p in ports[0] if not read.isdisjoint(inputs[p.index].flat)],
         outputs=[p for p in ports[1] if p.size],
         stride=emitter.stride,
-        slots=plan.size,
+        slots=plan.size + (callee.slots if callee else 0),
         operations=len(nodes),
     )
 

@@ -13,9 +13,7 @@ from forcetrack.sim.kernel.ir.liveness import live_nodes, operands, sink
 
 PIECE = 400  # [operations] Longer pieces store fewer values, and compile slower per operation.
 STRAIGHT_LIMIT = 70_000  # [operations] Past this, batches become loops: slower, but free to compile.
-SHORTEST_ROLL = int(
-    __import__("os").environ.get("R", 40)
-)  # [operations] A loop over fewer compiles no faster than straight code.
+SHORTEST_ROLL = 40  # [operations] A loop over fewer compiles no faster than straight code.
 ALWAYS_ROLL = 512  # [operations] A batch this large would only thrash the instruction cache.
 
 
@@ -43,8 +41,15 @@ class _Order:
         for node in sorted(self.live - self.placed):
             if graph.nodes[node][0] not in ("cell", *ADDRESSED):
                 batches[graph.batches[node], self._signature(node)].append(node)
+        is_rare = {key: _in_branch(graph.blocks[batch[0]]) for key, batch in batches.items()}
         self.shortest = _shortest_roll([len(batch) for batch in batches.values()])
-        self.rolls = {n: b for b in batches.values() if len(b) >= self.shortest for n in b}
+        usual = _shortest_roll([len(batch) for key, batch in batches.items() if not is_rare[key]])
+        self.rolls = {
+            n: b
+            for key, b in batches.items()
+            if len(b) >= (self.shortest if is_rare[key] else usual)
+            for n in b
+        }
 
     def _signature(self, node: int) -> tuple[object, ...]:
         operation, kind, *values = self.graph.nodes[node]
@@ -123,7 +128,7 @@ class _Order:
             cells = each.cells
             if any(cell >> 1 in self.live for cell in cells):
                 rows = list(dict.fromkeys(cells))
-                columns[len(rows)].append(rows)
+                columns[len(rows)] += [rows] * (len(rows) > 1)
                 if cells[0] in block.before:
                     before.update((cell, block.before[cell]) for cell in cells)
                 elif graph.blocks[cells[0] >> 1] is block:
@@ -180,6 +185,10 @@ class _Order:
             else:
                 pieces.append(Piece("straight", [step]))
         return [piece for piece in pieces if piece.nodes or piece.block]
+
+
+def _in_branch(block: Block | None) -> bool:
+    return block is not None and (block.kind == "branch" or _in_branch(block.parent))
 
 
 def _shortest_roll(sizes: list[int]) -> int:

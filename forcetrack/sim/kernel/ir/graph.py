@@ -25,7 +25,15 @@ DTYPES: dict[str, Any] = {
     "double": np.float64,
 }
 CHUNK = 16  # [items] of a sweep that are skipped at once if all are idle
-ADDRESSED = ("counter", "item", "load", "lookup")  # operations that find their operands in ways of their own
+ADDRESSED = (
+    "argument",
+    "counter",
+    "invoke",
+    "item",
+    "load",
+    "lookup",
+    "result",
+)  # operations that find their operands in ways of their own
 FLOATS = ("float", "double")
 _TYPES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
 
@@ -60,6 +68,16 @@ def type_of(dtype: Any) -> str:
     if dtype not in _TYPES:
         raise KernelError(f"the kernel has no {dtype} type; use {', '.join(map(str, _TYPES))}")
     return _TYPES[dtype]
+
+
+class Compiled(NamedTuple):
+    """What a caller must know of a body."""
+
+    name: str
+    inputs: dict[int, int]  # the slot of each that it reads
+    outputs: dict[int, int]
+    slots: int
+    operations: int
 
 
 class Sum(NamedTuple):
@@ -104,7 +122,8 @@ class Block:
 class Graph:
     """The nodes of one program, each stored once."""
 
-    def __init__(self, most: float = math.inf) -> None:
+    def __init__(self, most: float = math.inf, callee: Compiled | None = None) -> None:
+        self.callee = callee  # Its workspace follows this program's own.
         self.most = most  # [nodes]
         self.nodes: list[Node] = []
         self.blocks: list[Block] = []  # of each node

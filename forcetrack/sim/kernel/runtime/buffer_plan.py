@@ -6,21 +6,12 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from forcetrack.sim.kernel.codegen.lower import Port
+from forcetrack.sim.kernel.ir.graph import Compiled
 from forcetrack.sim.kernel.tracing.fused_scan import Glue, Scan, Stage
 from forcetrack.sim.kernel.tracing.program import Program, Spec
 
 BLOCK = 16  # [steps] Rows move in and out this many at a time, which fills the tiles of a transpose,
 STAGED = 2048  # [slots] or fewer, if they would take more of the cache than this.
-
-
-class Compiled(NamedTuple):
-    """What a caller must know of a body."""
-
-    name: str
-    inputs: dict[int, int]  # the slot of each that it reads
-    outputs: dict[int, int]
-    slots: int
-    operations: int
 
 
 class Run(NamedTuple):

@@ -18,7 +18,7 @@ from llvmlite import binding as llvm
 
 from forcetrack.sim.kernel.codegen.llvm import Target
 from forcetrack.sim.kernel.codegen.lower import Lowered, lower
-from forcetrack.sim.kernel.ir.graph import KernelError
+from forcetrack.sim.kernel.ir.graph import Compiled, KernelError
 from forcetrack.sim.kernel.runtime import buffer_plan, cache, cpu_driver, cuda_driver
 from forcetrack.sim.kernel.runtime.assembler import NVIDIA, Processor, assemble, assemble_body, initialize
 from forcetrack.sim.kernel.tracing.fused_scan import Scan
@@ -52,10 +52,14 @@ def _name(*identity: Any) -> str:
 
 
 def _compile(
-    program: Program, target: Target, processor: Processor, build: Callable[[str, Lowered], tuple[Any, bytes]]
+    program: Program,
+    target: Target,
+    processor: Processor,
+    build: Callable[[str, Lowered], tuple[Any, bytes]],
+    callee: Compiled | None = None,
 ) -> tuple[str, Any, bytes]:
     """A name for the kernel, and the facts and code that `build` made of it now or in an earlier process."""
-    lowered = functools.cache(lambda: lower(program, target))
+    lowered = functools.cache(lambda: lower(program, target, callee))
     name = _name(program.key or lowered(), program.inputs, program.outputs, target, processor)
 
     def built() -> bytes:
@@ -95,7 +99,7 @@ def _module(processor: Processor, text: str, symbols: Sequence[str], needs: Sequ
     return name
 
 
-def _body(target: Target, processor: Processor, program: Program) -> buffer_plan.Compiled:
+def _body(target: Target, processor: Processor, program: Program) -> Compiled:
     def build(name: str, lowered: Lowered) -> tuple[Any, bytes]:
         if lowered.stride != target.stride:
             raise KernelError(
@@ -106,13 +110,15 @@ def _body(target: Target, processor: Processor, program: Program) -> buffer_plan
         ends = list(itertools.accumulate(map(len, parts), initial=0))
         return (*ports, lowered.slots, lowered.operations, ends), b"".join(parts)
 
-    name, facts, code = _compile(program, target, processor, build)
+    callee = program.callee and _body(target, processor, program.callee)
+    name, facts, code = _compile(program, target, processor, build, callee)
     _link(
         name,
         lambda: [code[start:end] for start, end in itertools.pairwise(facts[4])],
         cpu_driver.body_symbols(name),
+        [callee.name] if callee else [],
     )
-    return buffer_plan.Compiled(name, dict(facts[0]), dict(facts[1]), *facts[2:4])
+    return Compiled(name, dict(facts[0]), dict(facts[1]), *facts[2:4])
 
 
 def on_cpu(

@@ -14,7 +14,7 @@ from forcetrack.sim.kernel.scalarize import dynamic_rows
 from forcetrack.sim.kernel.scalarize.arithmetic import RULES, equals
 from forcetrack.sim.kernel.scalarize.dynamic_rows import Rows
 from forcetrack.sim.kernel.scalarize.shape_ops import MOVES
-from forcetrack.sim.kernel.scalarize.sweep_lowering import Items, update_active_rows
+from forcetrack.sim.kernel.scalarize.sweep_lowering import Items, update_active_rows, update_if_needed
 from forcetrack.sim.kernel.scalarize.transcendental import DEFINITIONS
 from forcetrack.sim.kernel.tracing.flat_jaxpr import WRAPPERS
 from forcetrack.sim.kernel.tracing.indexing import gathering, scattering
@@ -104,7 +104,7 @@ class Expander:
         if name in DEFINITIONS:
             avals = tuple((var.aval.shape, var.aval.dtype) for var in eqn.invars)  # ty: ignore
             return self.expand(_definition(name, avals, tuple(params.items())), operands)[0]
-        if name in ("cond", "scan", "sweep", "while"):
+        if name in ("cond", "scan", "subroutine", "sweep", "while"):
             return getattr(self, f"_{name}")(eqn, operands)
         raise KernelError(
             f"the kernel cannot lower the operation {name!r}; write it with others, or run the "
@@ -206,7 +206,31 @@ class Expander:
             block.after = _pairs([*cells, guard], [*carry, test(block.guard, carry)])
             for arrays in sorted(zip(cells, start, carry, strict=True), key=lambda x: -x[0].size)[:1]:
                 update_active_rows(graph, block, *arrays)
+            for own, after in zip(cells, carry, strict=True):
+                update_if_needed(graph, block, own, after)
         return cells
+
+    def _subroutine(self, eqn: JaxprEqn, operands: list[Values]) -> list[Values]:
+        """An argument is written to the callee's slots: one value, or a whole run of this program's inputs."""
+        graph, program, callee = self.graph, eqn.params["program"], self.graph.callee
+        if callee is None:
+            return self.expand(program.jaxpr, operands)
+        arguments = []
+        for place, slot in callee.inputs.items():
+            values, kind = operands[place].ravel(), type_of(program.inputs[place].dtype)
+            length = len(values) if graph.are_inputs(values) else 1
+            for k, value in enumerate(values[::length].tolist()):
+                where = (graph.constant(x, "i32") for x in (slot + k, length))
+                arguments.append(graph.append(("argument", kind, value, *where)))
+        call = graph.append(("invoke", BOOL, *arguments))
+
+        def result(place: int, spec: Any) -> Values:
+            slots = (graph.constant(callee.outputs[place] + k, "i32") for k in range(spec.size))
+            return np.array(
+                [graph.append(("result", type_of(spec.dtype), call, x)) for x in slots], np.int64
+            ).reshape(spec.shape)
+
+        return [result(*output) for output in enumerate(program.outputs)]
 
     def _scan(self, eqn: JaxprEqn, operands: list[Values]) -> list[Values]:
         """A scan is unrolled, so its counter is a constant. A sweep is the loop that stays one."""

@@ -195,3 +195,26 @@ def update_active_rows(graph: Graph, loop: Block, cells: Values, before: Values,
     loop.writers.append(items.block)
     for cell in cells.ravel().tolist():
         del loop.after[cell]
+
+
+def update_if_needed(graph: Graph, loop: Block, cells: Values, after: Values) -> None:
+    """If a large part of a loop's carry stays as it is unless one test holds, update it in a branch."""
+    nodes = [graph.nodes[value >> 1] for value in after.ravel().tolist()] if cells.size > 4 * CHUNK else []
+    own, signs = cells.ravel().tolist(), (after & 1).any()
+    if (
+        not nodes
+        or signs
+        or any(
+            x[0] != "select" or (x[2], x[4]) != (nodes[0][2], cell)
+            for x, cell in zip(nodes, own, strict=True)
+        )
+    ):
+        return
+    block = Block("branch", loop, graph.scalar("and", BOOL, loop.guard, nodes[0][2]))
+    graph.append(("counter", "i32"), block)  # A block is found through its nodes.
+    block.sums = [
+        Sum(x[3], graph.one[BOOL], [cell], overwrites=True) for x, cell in zip(nodes, own, strict=True)
+    ]
+    loop.writers.append(block)
+    for cell in own:
+        del loop.after[cell]

@@ -53,6 +53,8 @@ class Program:
     origin: "tuple[Program, Indices] | None" = None  # what a tangent program is the tangent of
     packed: Indices = ()  # inputs that all worlds share, and that take one number each and not a slot
     updates: tuple[tuple[int, int], ...] = ()  # (input, output) where the output may overwrite the input
+    is_called: bool = False  # whether its derivatives call it as a subroutine
+    callee: "Program | None" = None  # the one that it may call so
     _derived: dict[str, "Program"] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -118,7 +120,9 @@ class Program:
         if name not in self._derived:
             inputs = (*self.inputs, *self.outputs[len(self.outputs) - self.saved :], *extra)
             key = self.key and f"{self.key} {name}"
-            self._derived[name] = Program(function, inputs, tuple(outputs), key)
+            self._derived[name] = Program(
+                function, inputs, tuple(outputs), key, callee=self if self.is_called else self.callee
+            )
         return self._derived[name]
 
 

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from forcetrack.sim.kernel.tracing.program import Indices, Program, Spec, substitute
+from forcetrack.sim.kernel.tracing.subroutine import subroutine
 from forcetrack.sim.kernel.transforms.primitive import call
 
 
@@ -64,6 +66,7 @@ class Loop:
 
     `shapes` holds examples of the arguments, the gains and what is found. What is found is stored as
     `pack(found)`. `unpack` gives it back with whether all of it fitted; if not, the last pass is replayed too.
+    The adjoint of a loop that `is_large` replays by calling the loop's own machine code, and has no copy of it.
     """
 
     def __init__(
@@ -74,39 +77,71 @@ class Loop:
         key: str | None = None,
         pack: Callable[[Any], Any] = lambda found: found,
         unpack: Callable[[Any], tuple[Any, Any]] = lambda found: (found, True),
+        is_large: bool = False,
     ) -> None:
-        arguments, gains, found = *shapes[:2], jax.eval_shape(pack, shapes[2])
+        arguments, gains, found = shapes
         self._start, self._advance, self._pack, self._unpack = start, advance, pack, unpack
-        results = jax.eval_shape(start, arguments), gains
-        self._arguments, self._results, self._found = map(jax.tree.structure, (arguments, results, found))
+        results, stored, count = (
+            (jax.eval_shape(start, arguments), gains),
+            jax.eval_shape(pack, found),
+            _specs(np.int32(0)),
+        )
+        self._arguments, self._results, self._stored = map(jax.tree.structure, (arguments, results, stored))
         self._totals = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (gains, found))
-        saved = (*_specs(found), Spec.of(jax.ShapeDtypeStruct((), jnp.int32)))
-        outputs = (*_specs(results), *saved)
-        self.program = Program(self._run, _specs(arguments), outputs, key, len(saved), self._pull)
+        inputs, saved = (*_specs(arguments), *count * is_large), (*_specs(stored), *count)
+        outputs = (*_specs(results), *_specs(found) * is_large, *saved)
+        self.program = Program(self._run, inputs, outputs, key, len(saved), self._pull, is_called=is_large)
         self._search = jax.jit(lambda arguments, carry, index: advance(arguments, carry, index, None))
 
     def __call__(self, arguments: Any, native: bool = True) -> Any:
-        results = call(self.program, jax.tree.leaves(arguments), native)
+        endless = [jnp.int32(np.iinfo(np.int32).max)] * self.program.is_called
+        results = call(self.program, [*jax.tree.leaves(arguments), *endless], native)
         return self._results.unflatten(results[: self._results.num_leaves])
 
-    def _run(self, *leaves: Array) -> list[Array]:
-        arguments = self._arguments.unflatten(leaves)
+    def _passes(self, arguments: Any, limit: Array | None) -> tuple[Any, ...]:
+        """The carry, the gains, what the last pass found whole and packed, and the number of passes.
 
-        def body(loop: tuple[Pass, Array]) -> tuple[Pass, Array]:
-            last, index = loop
-            new = self._search(arguments, last.carry, index)
-            gains = jax.tree.map(jnp.add, last.gains, new.gains)
-            return Pass(new.carry, new.more, self._pack(lax.stop_gradient(new.found)), gains), index + 1
+        What is found is whole only if the limit ends the passes. The carry then is the one that the last began with.
+        """
+
+        def body(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+            _, carry, gains, whole, _, index = loop
+            new, is_cut = (
+                self._search(arguments, carry, index),
+                False if limit is None else index + 1 == limit,
+            )
+            found, cut = lax.stop_gradient(new.found), functools.partial(jnp.where, is_cut)
+            carry, whole = jax.tree.map(cut, (carry, found), (new.carry, whole))
+            gains = jax.tree.map(jnp.add, gains, new.gains)
+            return new.more & ~jnp.asarray(is_cut), carry, gains, whole, self._pack(found), index + 1
 
         gains, found = _zeros(self._totals)
-        first = Pass(self._start(arguments), jnp.array(True), found, gains)
-        last, count = lax.while_loop(lambda loop: loop[0].more, body, (first, jnp.int32(0)))
-        return jax.tree.leaves((last.carry, last.gains, last.found, count))
+        goes = jnp.array(True) if limit is None else limit > 0
+        first = goes, self._start(arguments), gains, found, self._pack(found), jnp.int32(0)
+        return lax.while_loop(lambda loop: loop[0], body, first)[1:]
+
+    def _run(self, *leaves: Array) -> list[Array]:
+        own, is_called = self._arguments.num_leaves, self.program.is_called
+        carry, gains, whole, *saved = self._passes(
+            self._arguments.unflatten(leaves[:own]), leaves[own] if is_called else None
+        )
+        return jax.tree.leaves((carry, gains, whole if is_called else (), saved))
+
+    def _replay(self, leaves: Sequence[Array], limit: Array) -> tuple[Any, Any]:
+        """The carry that the last of some passes began with, and what it found."""
+        if not self.program.is_called:
+            carry, _, whole, *_ = self._passes(self._arguments.unflatten(leaves), limit)
+            return carry, whole
+        results, own = subroutine(self.program, [*leaves, limit]), self._results.num_leaves
+        found = jax.tree.structure(self._totals[1])
+        return self._results.unflatten(results[:own])[0], found.unflatten(
+            results[own : own + found.num_leaves]
+        )
 
     def _pull(
         self, leaves: Sequence[Array], saved: Sequence[Array], seeds: dict[int, Array], wanted: Indices
     ) -> list[Array]:
-        arguments, count = self._arguments.unflatten(leaves), saved[-1]
+        leaves, count = leaves[: self._arguments.num_leaves], saved[-1]
         free = [leaves[i] for i in wanted]
 
         def rebuilt(free: list[Array]) -> Any:
@@ -116,19 +151,17 @@ class Loop:
 
         carried, structure = jax.tree.flatten(_zeros(first))
         last = structure.unflatten([seeds.get(i, zero) for i, zero in enumerate(carried)])
-        gained = {i - len(carried): seed for i, seed in seeds.items() if i >= len(carried)}
+        gained = {
+            i - len(carried): seed
+            for i, seed in seeds.items()
+            if len(carried) <= i < self._results.num_leaves
+        }
 
         def replay(index: Array) -> tuple[Any, Any]:
-            """The carry that a pass began with, and what it found."""
-
-            def body(earlier: Array, loop: tuple[Any, Any]) -> tuple[Any, Any]:
-                new = self._search(arguments, loop[0], earlier)
-                carry = jax.tree.map(functools.partial(jnp.where, earlier < index), new.carry, loop[0])
-                return carry, new.found
-
-            found, is_whole = self._unpack(self._found.unflatten(saved[:-1]))
-            passes = jnp.where((count == 1) & is_whole, 0, index + 1)
-            return lax.fori_loop(jnp.int32(0), passes, body, (first, found))
+            found, is_whole = self._unpack(self._stored.unflatten(saved[:-1]))
+            is_known = (count == 1) & is_whole
+            limit = jnp.where(is_known, 0, index + 1)
+            return lax.cond(is_known, lambda: (first, found), lambda: self._replay(leaves, limit))
 
         def back(done: Array, loop: tuple[list[Array], Any]) -> tuple[list[Array], Any]:
             (total, later), index = loop, count - 1 - done
