@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from forcetrack.sim import kernel
+from forcetrack.sim import kernel, spatial
 from forcetrack.sim.collision import (
     broad_phase,
     contact_map,
@@ -25,12 +25,14 @@ from forcetrack.sim.collision import (
 )
 from forcetrack.sim.collision.broad_phase import Bounds
 from forcetrack.sim.collision.contact_map import Slots
-from forcetrack.sim.collision.depth import Nearest
+from forcetrack.sim.collision.manifold import Geom
 from forcetrack.sim.collision.narrow_phase import Contacts, Placed
 from forcetrack.sim.collision.support import Solids
 from forcetrack.sim.kernel import lookup
 from forcetrack.sim.kernel.tracing.indexing import rows_at, set_rows
 from forcetrack.sim.model.topology import Group, Topology
+
+_DUE = 0.1  # A point is due if it touches within the step at its present speed and this share of the spare.
 
 
 class _World(NamedTuple):
@@ -102,20 +104,41 @@ def _append(rows: _List, count: Array, row: _List, is_wanted: Array) -> tuple[_L
     return jax.tree.map(lambda old, new: set_rows(old, place, new), rows, row), count + is_wanted
 
 
-def _search_convex(
-    facts: _Facts, solids: Solids, world: _World, group: Group, near: Array, length: int
-) -> Any:
+def _search_pairs(facts: _Facts, search: Any, world: _World, group: Group, near: Array, length: int) -> Any:
+    """`search(first, second, reach)` gives the gap, the normal and what it found.
+
+    Half of the list is kept for the pairs that are due.
+    """
     candidates, total = kernel.nonzero(near, len(near))
 
-    def visit(loop: tuple[Array, _List, Array]) -> tuple[Array, _List, Array]:
-        pair = group.start + rows_at(candidates, loop[0])
-        first, second, reach = facts.geoms_of(pair, world)
-        found = convex.search(solids, first, second, reach)
-        return loop[0] + 1, *_append(*loop[1:], _List(pair, None, found), found.gap < reach)
+    def row(done: Array) -> tuple[_List, Array, Array]:
+        pair = group.start + rows_at(candidates, done)
+        first, second = (rows_at(world.placed, geom) for geom in lookup(facts.geoms, pair))
+        first_moves, margin, reach = facts.about(pair, first, second, world)
+        gap, normal, found = search(
+            *narrow_phase.side_by_side(first, second, first_moves)[:2], reach + margin
+        )
+        is_due = gap - margin < narrow_phase.closing(first, second, normal) + _DUE * world.spare
+        return _List(pair, None, found), gap < reach + margin, is_due | (len(near) <= length)
 
-    zero, nowhere = jnp.int32(0), jnp.zeros((2, 3), world.spare.dtype)
-    rows = _blank(_List(zero, None, Nearest(nowhere[0], nowhere[0, 0], nowhere)), length)
-    return lax.while_loop(lambda loop: loop[0] < total, visit, (zero, rows, zero))[1:]
+    def visit(loop: tuple[Array, _List, Array]) -> tuple[Array, _List, Array]:
+        (done, rows, count), (found, is_near, is_due) = loop, row(loop[0])
+        return done + 1, *_append(rows, count, found, is_near & (is_due | (2 * count < length)))
+
+    zero = jnp.int32(0)
+    return lax.while_loop(
+        lambda loop: loop[0] < total, visit, (zero, _blank(jax.eval_shape(row, zero)[0], length), zero)
+    )[1:]
+
+
+def _convex(solids: Solids, first: Geom, second: Geom, reach: Array) -> tuple[Array, Array, Any]:
+    found = convex.search(solids, first, second, reach)
+    return found.gap, first.rotation @ found.normal, found
+
+
+def _direct(function: Any, first: Geom, second: Geom, _: Array) -> tuple[Array, Array, Any]:
+    found = function(first, second)
+    return found.gap.min(), spatial.first_best(-found.gap) @ found.normal, None
 
 
 def _search_terrain(
@@ -162,8 +185,8 @@ def _manifolds(
     rows: _List,
     count: Array,
     *more: Any,
-) -> tuple[Contacts, Array, Array]:
-    """The points of a list, with their pairs and keys."""
+) -> tuple[Contacts, Array, Array, Array]:
+    """The points of a list, with their pairs and keys, and whether they are due to touch."""
     active, dtype = kernel.first(count, len(rows.pair)), world.spare.dtype
     (geoms,) = kernel.sweep(lambda _, pair, __: [lookup(facts.geoms, pair)], active, rows.pair, (), [None])
 
@@ -173,12 +196,19 @@ def _manifolds(
         points = narrow_phase.collide(
             lambda *x: function(*x, *extra), first, second, *facts.about(pair, first, second, shared)
         )
+        closing = narrow_phase.closing(first, second, points.normal, points.arms)
+        is_due = points.near & (points.gap < closing + _DUE * shared.spare)
         number = np.arange(1, len(points.gap) + 1, dtype=np.int32)
         keys = [convex.POINTS * pair + number, jnp.full_like(number, 0 if feature is None else feature)]
-        return [points, jnp.full_like(number, pair), jnp.stack(keys[: key_size(topology)], 1).astype(dtype)]
+        return [
+            points,
+            jnp.full_like(number, pair),
+            jnp.stack(keys[: key_size(topology)], 1).astype(dtype),
+            is_due,
+        ]
 
     items = *(kernel.pick(world.placed, side) for side in geoms.T), rows, more
-    found = kernel.sweep(one, active, items, world._replace(placed=None), [None] * 3)
+    found = kernel.sweep(one, active, items, world._replace(placed=None), [None] * 4)
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tuple(found))
 
 
@@ -204,21 +234,27 @@ def fill(
     ).items():
         solids, length = dispatch.solids_of(topology.shapes, pairs.geoms[group.rows]), max(capacity // 2, 1)
         if group.kind == dispatch.CONVEX:
-            add(
-                partial(convex.manifold, solids),
-                *_search_convex(facts, solids, fixed, group, near, min(length, len(near))),
+            listed = _search_pairs(
+                facts, partial(_convex, solids), fixed, group, near, min(length, len(near))
             )
+            add(partial(convex.manifold, solids), *listed)
         elif group.kind == dispatch.TERRAIN:
             lists = _search_terrain(facts, solids, fixed, lax.stop_gradient(heights), group, near, length)
             for function, (rows, count) in zip((terrain.on_triangle, terrain.on_edge), lists, strict=True):
                 add(partial(function, solids), rows, count, kernel.pick(heights, rows.found.samples))
+        elif len(near) > length:
+            function = dispatch.direct(group.kind, solids)
+            add(function, *_search_pairs(facts, partial(_direct, function), fixed, group, near, length))
         else:
-            places, count = kernel.nonzero(near, min(length, len(near)))
+            places, count = kernel.nonzero(near, len(near))
             add(dispatch.direct(group.kind, solids), _List(group.start + places, None, None), count)
 
-    points, pair, keys = jax.tree.map(lambda *x: jnp.concatenate(x), *found)
+    points, pair, keys, is_due = jax.tree.map(lambda *x: jnp.concatenate(x), *found)
     places, count = kernel.nonzero(points.near, capacity)
-
+    # If they do not all fit, those go that would not touch at the present velocities.
+    places, count = lax.cond(
+        count > capacity, lambda: kernel.nonzero(is_due, capacity), lambda: (places, count)
+    )
     near = kernel.first(count, capacity)
 
     def keep(_: Array, item: Any, __: Any) -> list[Any]:

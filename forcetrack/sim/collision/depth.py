@@ -145,7 +145,7 @@ def nearest(solids: Solids, first: Geom, second: Geom, cutoff: Array, for_contac
     geoms, (noise, flush) = (first, second), tolerances(solids, first, second)
     scales, halves = (jnp.stack([f(solids, x) for x in geoms]) for f in (support.scale, support.half_sizes))
     radii = support.radius(solids, first) + support.radius(solids, second)
-    tolerance = jnp.maximum(noise / 2, 1e-9 * halves.max(1).min())
+    tolerance = jnp.maximum(noise / 2, 1e-11 * halves.max(1).min())
 
     stages = 3 if for_contact else 3 + len(_TILTS)
 

@@ -114,8 +114,21 @@ def collide(
     return Contacts(gap < reach, gap, arms, found.normal, found.bend, noise, belt)
 
 
-def relative_travel(first: Placed, second: Placed) -> Array:
-    """[m] The furthest that any point of the second geom moves, as the first sees it."""
+def _relative(first: Placed, second: Placed) -> tuple[Array, Array]:
+    """The shift and the turn of the second geom, as the first sees it."""
     offset = (second.origin - first.origin) + (second.geom.pos - first.geom.pos)
-    shift = second.geom.shift - first.geom.shift - cross(first.turn, offset)
-    return spatial.norm(shift) + spatial.norm(second.turn - first.turn) * second.radius
+    return second.geom.shift - first.geom.shift - cross(first.turn, offset), second.turn - first.turn
+
+
+def relative_travel(first: Placed, second: Placed) -> Array:
+    """[m] The furthest that any point of the second geom moves against the first."""
+    shift, turn = _relative(first, second)
+    return spatial.norm(shift) + spatial.norm(turn) * second.radius
+
+
+def closing(first: Placed, second: Placed, normal: Array, arms: Array | None = None) -> Array:
+    """[m] By how much the gap shrinks along the normals: at some points or, with no arms, at most anywhere."""
+    shift, turn = _relative(first, second)
+    if arms is None:
+        return spatial.positive(spatial.norm(cross(turn, normal)) * second.radius - normal @ shift)
+    return spatial.positive(-dot(normal, shift[None] + cross(turn[None], arms[:, 1] - second.geom.pos[None])))

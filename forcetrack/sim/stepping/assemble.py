@@ -15,11 +15,13 @@ from forcetrack.sim.dynamics import actuation, fluid, kinematics, smooth, tendon
 from forcetrack.sim.kernel import Bins
 from forcetrack.sim.model.parameters import Parameters
 from forcetrack.sim.model.state import PairForces
-from forcetrack.sim.model.topology import Topology
+from forcetrack.sim.model.topology import Joint, Topology
 from forcetrack.sim.solver.linearize import Problem, Solution
 from forcetrack.sim.spatial import dot
 from forcetrack.sim.stepping.geometry import Scene
 from forcetrack.sim.stepping.warm_start import Packed
+
+_FASTEST_TURN = 1.0  # [rad] in one step
 
 
 class Given(NamedTuple):
@@ -39,6 +41,14 @@ class Given(NamedTuple):
     push: Array | None
 
 
+def _resolvable(topology: Topology, qd: Array, timestep: Array) -> Array:
+    """Centrifugal and Coriolis forces are explicit, and would run away at spins that one step cannot follow."""
+    joints, fastest = topology.joints, _FASTEST_TURN / timestep
+    kind, index = joints.kind[joints.dof_joint], np.arange(len(qd)) - joints.dof_start[joints.dof_joint]
+    slides = (kind == Joint.SLIDE) | ((kind == Joint.FREE) & (index < 3))
+    return jnp.where(slides, qd, spatial.clamp(qd, -fastest, fastest))
+
+
 def pose(
     topology: Topology,
     given: Given,
@@ -54,7 +64,8 @@ def pose(
     inertias = smooth.inertias(parameters, poses)
     masses = lax.stop_gradient(smooth.mass_diagonal(topology, poses.axes, inertias) + parameters.dof_armature)
     # The velocity in the middle of the pass, foreseen from the last step, makes this second order.
-    bias = smooth.bias_forces(topology, parameters, poses, inertias, qd + clock.length / 2 * given.qdd)
+    foreseen = _resolvable(topology, qd + clock.length / 2 * given.qdd, parameters.timestep)
+    bias = smooth.bias_forces(topology, parameters, poses, inertias, foreseen)
 
     lengths = tendons.measure(topology, poses, actuation.coordinates(topology, q), parameters.geom_size)
     motors, drive = actuation.drive(topology, parameters, poses, q, qd, inputs, lengths)
