@@ -54,7 +54,8 @@ def train(
         return
     records, errors = run.evaluate()
     files.write_atomically(out / "force.png", viz.plot_run(run, records).encoded("png"))
-    for name, where in (("flagged", directory.METRICS), ("dropped", f"the first in {directory.FAILURE}")):
+    flagged = f"{directory.METRICS}. If contacts outnumber their buffer, raise options.max_contacts"
+    for name, where in (("flagged", flagged), ("dropped", f"the first in {directory.FAILURE}")):
         if count := run.metrics[f"{name}_worlds"].sum():
             warn([f"{count:.0f} training episodes were {name}; see {where}"])
     warn(records.problems())

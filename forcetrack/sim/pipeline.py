@@ -87,7 +87,7 @@ def blank_state(topology: Topology, dtype: Any) -> State:
         time=zeros(),
         steps=zeros().astype(np.int32),
         health=zeros().astype(np.int32),
-        listed=np.full(pairs, -1, np.int32) if topology.pairs.are_listed else None,
+        listed=np.full(pairs, -1, np.int32) if topology.pairs.are_listed else None,  # ty: ignore
     )
 
 

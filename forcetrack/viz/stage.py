@@ -18,6 +18,7 @@ _ARROW = 0.9  # The length of a large force, in radii of the scene.
 _UNSET, _PLAIN = np.array(
     [[0.5, 0.5, 0.5, 1], [0.45, 0.62, 0.8, 1]]
 )  # MuJoCo's colour for a geom with none, and ours
+_MOST_SAMPLES = 256  # of a height field that are drawn, each way
 _HIDDEN_GROUP = 3  # From this group on, MuJoCo's viewer hides geoms.
 
 
@@ -47,8 +48,22 @@ class Stage(NamedTuple):
     newtons: float  # [N/m] of an arrow
 
 
-def _mesh(model: Any, geom: int, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _terrain(model: Any, grid: int, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rows, columns, (x, y) = model.hfield_nrow[grid], model.hfield_ncol[grid], model.hfield_size[grid, :2]
+    heights = heights[model.hfield_adr[grid] :][: rows * columns].reshape(rows, columns)
+    points = np.stack([*np.meshgrid(np.linspace(-x, x, columns), np.linspace(-y, y, rows)), heights], -1)
+    points = points[np.ix_(*(np.linspace(0, n - 1, min(n, _MOST_SAMPLES), dtype=int) for n in heights.shape))]
+    rows, columns = points.shape[:2]
+    corners = np.arange(rows * columns).reshape(rows, columns)[:-1, :-1].reshape(-1, 1, 1)
+    return points.reshape(-1, 3), (
+        corners + np.array([[0, 1, columns + 1], [0, columns + 1, columns]])
+    ).reshape(-1, 3)
+
+
+def _mesh(model: Any, geom: int, size: np.ndarray, heights: Any) -> tuple[np.ndarray, np.ndarray]:
     shape, made = Shape(model.geom_type[geom]), trimesh.creation
+    if shape == Shape.HEIGHT_FIELD:
+        return _terrain(model, model.geom_dataid[geom], heights)
     if shape == Shape.MESH:
         index = model.geom_dataid[geom]
         vertices, faces = (
@@ -82,7 +97,7 @@ def turned(quaternions: np.ndarray) -> np.ndarray:
 
 def _solids(trace: Trace, planes: bool, reach: float = 0.0) -> list[Solid]:
     """The planes, which have no end and are drawn out to `reach` at least, or else all other geoms."""
-    model, solids = trace.record.source.model, []
+    model, heights, solids = trace.record.source.model, trace.record.parameters.terrain_heights, []
     for geom, (body, size) in enumerate(
         zip(model.geom_bodyid, trace.record.parameters.geom_size, strict=True)
     ):
@@ -93,7 +108,7 @@ def _solids(trace: Trace, planes: bool, reach: float = 0.0) -> list[Solid]:
             or model.geom_group[model.geom_bodyid == body].min() < _HIDDEN_GROUP <= model.geom_group[geom]
         )
         if not hidden and (model.geom_type[geom] == Shape.PLANE) == planes:
-            vertices, faces = _mesh(model, geom, np.full(3, reach) if planes else size)
+            vertices, faces = _mesh(model, geom, np.full(3, reach) if planes else size, heights)
             vertices = vertices @ turned(model.geom_quat[geom]).T + model.geom_pos[geom]
             colour = np.array([0.88, 0.88, 0.88, 1]) if planes and np.ptp(colour[:3]) == 0 else colour
             colour = _PLAIN if np.allclose(colour, _UNSET) else colour
@@ -130,7 +145,7 @@ def _actor(trace: Trace, times: np.ndarray, leads: bool) -> Actor:
     )
     rotations = np.pad(np.nan_to_num(record.rotations[rows], posinf=0, neginf=0), ((0, 0), (1, 0), (0, 0)))
     rotations[~rotations.any(-1), 0] = 1
-    solids, arrows = _solids(trace, False), _arrows(record, rows)
+    solids, arrows = _solids(trace, False), _arrows(record.by_pair(), rows)
     if leads:
         return Actor(solids, positions, rotations, *arrows)
     ghost = np.array(colors.to_rgba(f"C{trace.colour}", 0.3))

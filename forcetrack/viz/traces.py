@@ -48,7 +48,8 @@ class Trace:
     @functools.cached_property
     def gauges(self) -> tuple[Gauge, ...]:
         """The targets, or else the pairs that carry the most."""
-        record, loads = self.record, np.nan_to_num(self.record.pairs.load).sum(0)
+        record = self.record.by_pair()
+        loads = np.nan_to_num(record.pairs.load).sum(0)
         busiest = [record.pair_geoms[i][::-1] for i in np.argsort(-loads)[:_MOST_PAIRS] if loads[i] > 0]
         names = [tuple(record.source.names["geom"][geom] for geom in pair) for pair in busiest]
         return record.gauges or tuple(Gauge(" on ".join(pair), pair, "normal") for pair in names)

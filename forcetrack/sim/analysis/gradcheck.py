@@ -65,7 +65,11 @@ def _outcome(inputs: dict[str, Array], system: System, rows: Array, steps: int, 
     state = pipeline.init(system, q, inputs["start velocity"])
     record = rollout(system, state, jnp.tile(inputs["action"], (steps, 1)), steps, substeps)
     within = (jnp.arange(steps) < rows)[:, None, None]
-    impulses = jnp.where(within, record.pairs.force, 0).sum(0) * record.duration
+    impulses = jnp.where(within, record.pairs.force, 0) * record.duration
+    if record.listed is None:
+        impulses = impulses.sum(0)
+    else:  # A row that is not in use has no force.
+        impulses = jnp.zeros((len(record.pair_geoms), 3)).at[record.listed].add(impulses)
     parts = jnp.concatenate(
         [record.positions[rows - 1].ravel(), record.velocities[rows - 1], impulses.ravel()]
     )

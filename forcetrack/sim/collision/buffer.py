@@ -14,20 +14,13 @@ import numpy as np
 from jax import Array, lax
 
 from forcetrack.sim import kernel, spatial
-from forcetrack.sim.collision import (
-    broad_phase,
-    contact_map,
-    convex,
-    dispatch,
-    height_field,
-    narrow_phase,
-    terrain,
-)
+from forcetrack.sim.collision import broad_phase, contact_map, dispatch, height_field, narrow_phase, terrain
 from forcetrack.sim.collision.broad_phase import Bounds
 from forcetrack.sim.collision.contact_map import Slots
+from forcetrack.sim.collision.convex import patch
+from forcetrack.sim.collision.convex.support import Solids
 from forcetrack.sim.collision.manifold import Geom
 from forcetrack.sim.collision.narrow_phase import Contacts, Placed
-from forcetrack.sim.collision.support import Solids
 from forcetrack.sim.kernel import lookup
 from forcetrack.sim.kernel.tracing.indexing import rows_at, set_rows
 from forcetrack.sim.model.topology import Group, Topology
@@ -132,7 +125,7 @@ def _search_pairs(facts: _Facts, search: Any, world: _World, group: Group, near:
 
 
 def _convex(solids: Solids, first: Geom, second: Geom, reach: Array) -> tuple[Array, Array, Any]:
-    found = convex.search(solids, first, second, reach)
+    found = patch.search(solids, first, second, reach)
     return found.gap, first.rotation @ found.normal, found
 
 
@@ -199,7 +192,7 @@ def _manifolds(
         closing = narrow_phase.closing(first, second, points.normal, points.arms)
         is_due = points.near & (points.gap < closing + _DUE * shared.spare)
         number = np.arange(1, len(points.gap) + 1, dtype=np.int32)
-        keys = [convex.POINTS * pair + number, jnp.full_like(number, 0 if feature is None else feature)]
+        keys = [patch.POINTS * pair + number, jnp.full_like(number, 0 if feature is None else feature)]
         return [
             points,
             jnp.full_like(number, pair),
@@ -208,7 +201,7 @@ def _manifolds(
         ]
 
     items = *(kernel.pick(world.placed, side) for side in geoms.T), rows, more
-    found = kernel.sweep(one, active, items, world._replace(placed=None), [None] * 4)
+    found = kernel.sweep(one, active, items, world._replace(placed=None), [None] * 4)  # ty: ignore
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tuple(found))
 
 
@@ -237,7 +230,7 @@ def fill(
             listed = _search_pairs(
                 facts, partial(_convex, solids), fixed, group, near, min(length, len(near))
             )
-            add(partial(convex.manifold, solids), *listed)
+            add(partial(patch.manifold, solids), *listed)
         elif group.kind == dispatch.TERRAIN:
             lists = _search_terrain(facts, solids, fixed, lax.stop_gradient(heights), group, near, length)
             for function, (rows, count) in zip((terrain.on_triangle, terrain.on_edge), lists, strict=True):

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forcetrack.sim.collision import convex, plane_convex, sdf, sphere_capsule
+from forcetrack.sim.collision import plane_convex, sdf, sphere_capsule
+from forcetrack.sim.collision.convex import patch
+from forcetrack.sim.collision.convex.support import Solids
 from forcetrack.sim.collision.manifold import Geom, Manifold
-from forcetrack.sim.collision.support import Solids
 from forcetrack.sim.model.shapes import Shape, Shapes, Table
 from forcetrack.sim.model.topology import Group, Pairs, Tree
 
@@ -69,7 +70,7 @@ def groups_of(kinds: Table, geoms: Table) -> tuple[Group, ...]:
     for kind, members in itertools.groupby(kind_of(*pair) for pair in kinds[geoms].tolist()):
         start, points = (
             groups[-1].stop if groups else 0,
-            CLOSED_FORMS[kind].points if kind in CLOSED_FORMS else convex.POINTS,
+            CLOSED_FORMS[kind].points if kind in CLOSED_FORMS else patch.POINTS,
         )
         groups.append(Group(kind, start, start + len(list(members)), points))
     return tuple(groups)

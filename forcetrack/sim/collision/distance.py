@@ -7,10 +7,11 @@ from jax import Array
 from jaxtyping import Float
 
 from forcetrack.sim import kernel
-from forcetrack.sim.collision import convex, dispatch, terrain
+from forcetrack.sim.collision import dispatch, terrain
 from forcetrack.sim.collision.contact_map import UNROLLED_POINTS
+from forcetrack.sim.collision.convex import patch
+from forcetrack.sim.collision.convex.support import Solids
 from forcetrack.sim.collision.manifold import FAR, Geom
-from forcetrack.sim.collision.support import Solids
 
 
 def between(kind: str, solids: Solids, firsts: Geom, seconds: Geom, heights: Any) -> Float[Array, " pair"]:
@@ -21,7 +22,7 @@ def between(kind: str, solids: Solids, firsts: Geom, seconds: Geom, heights: Any
             return [terrain.gap(solids, *geoms, heights)]
         if kind == dispatch.CONVEX:
             far = jnp.array(FAR, geoms[0].pos.dtype)
-            return [convex.gap(solids, *geoms, convex.search(solids, *geoms, far, False))]
+            return [patch.gap(solids, *geoms, patch.search(solids, *geoms, far, False))]
         return [dispatch.direct(kind, solids)(*geoms).gap.min()]
 
     count, shared = len(firsts.pos), heights if kind == dispatch.TERRAIN else None

@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from forcetrack.sim.collision import support
+from forcetrack.sim.collision.convex import support
+from forcetrack.sim.collision.convex.support import Solids
 from forcetrack.sim.collision.manifold import Geom
-from forcetrack.sim.collision.support import Solids
 from forcetrack.sim.kernel import lookup
 from forcetrack.sim.kernel.tracing.indexing import rows_at
 from forcetrack.sim.spatial import clamp

@@ -1,13 +1,15 @@
 """Boxes, cylinders, ellipsoids and convex meshes against a plane."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from forcetrack.sim import spatial
-from forcetrack.sim.collision import convex, support
+from forcetrack.sim.collision.convex import patch, support
+from forcetrack.sim.collision.convex.support import Solids
 from forcetrack.sim.collision.manifold import FAR, Geom, Manifold, on_face
-from forcetrack.sim.collision.support import Solids
 from forcetrack.sim.model.shapes import Form
 from forcetrack.sim.spatial import direction, first_best, sign
 
@@ -55,10 +57,10 @@ def any_shape(solids: Solids, plane: Geom, solid: Geom) -> Manifold:
     normal, scale = plane.rotation[:, 2], support.scale(solids, solid)
     feature = support.feature(solids, solid, -_up(plane, solid))
     quad, corners = support.patch(solids, feature)
-    cases = {(Form.ELLIPSOID,): lambda: -direction(scale * _up(plane, solid))[0]}
+    cases: dict[tuple[Form, ...], Any] = {(Form.ELLIPSOID,): lambda: -direction(scale * _up(plane, solid))[0]}
     local = jnp.concatenate([quad, solids.choose(solid, feature.vertex, cases)[None]]) * scale[None]
     centre = solid.pos - support.radius(solids, solid) * normal
     found = _touch(plane, solid._replace(pos=centre, rotation=support.turned(solids, solid, -normal)), local)
     used, noise = np.arange(4, dtype=np.int32) < corners, spatial.rounding(abs(local[4]).sum())
-    is_needed = convex.is_deepest(found.gap[4], jnp.where(used, found.gap[:4], FAR), noise)
+    is_needed = patch.is_deepest(found.gap[4], jnp.where(used, found.gap[:4], FAR), noise)
     return found.only(jnp.append(used, is_needed))

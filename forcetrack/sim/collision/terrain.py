@@ -14,11 +14,12 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from forcetrack.sim import spatial
-from forcetrack.sim.collision import convex, height_field, plane_convex, support
-from forcetrack.sim.collision.depth import Nearest
+from forcetrack.sim.collision import height_field, plane_convex
+from forcetrack.sim.collision.convex import patch, support
+from forcetrack.sim.collision.convex.depth import Nearest
+from forcetrack.sim.collision.convex.support import Solids
 from forcetrack.sim.collision.height_field import Grid
 from forcetrack.sim.collision.manifold import FAR, Geom, Manifold
-from forcetrack.sim.collision.support import Solids
 from forcetrack.sim.kernel import lookup
 from forcetrack.sim.kernel.tracing.indexing import rows_at
 from forcetrack.sim.model.shapes import Form
@@ -120,7 +121,7 @@ def examine(
     cell, feature = place
     points, samples = grid.vertices(heights, cell[None] + lookup(_STENCILS, feature))
     is_triangle, is_vertex = feature < 2, feature == FEATURES - 1
-    zeros, far = jnp.zeros(convex.POINTS, reach.dtype), jnp.full_like(reach, FAR)
+    zeros, far = jnp.zeros(patch.POINTS, reach.dtype), jnp.full_like(reach, FAR)
     used, over = lax.cond(
         wanted & is_triangle,
         partial(_over_triangle, solids, grid, heights, points, geom, reach),
@@ -144,7 +145,7 @@ def examine(
 
     def beside() -> tuple[Nearest, Array]:
         segment = _segment(corners, geom)
-        found = convex.search(solids_for(solids), segment, geom, reach, for_contact)
+        found = patch.search(solids_for(solids), segment, geom, reach, for_contact)
         normal = segment.rotation @ found.normal
         is_own = ((spokes @ normal).max() < _SLACK) & (abs(along @ normal) < _SLACK)
         return found, jnp.where((found.gap < reach) & (is_own | (not for_contact)), found.gap, FAR)
@@ -168,7 +169,7 @@ def on_triangle(solids: Solids, field: Geom, geom: Geom, piece: Piece, heights: 
 
 def on_edge(solids: Solids, field: Geom, geom: Geom, piece: Piece, heights: Array) -> Manifold:
     segment = _segment(_corners(piece, heights), geom)
-    return convex.manifold(solids_for(solids), segment, geom.seen_from(field), piece.nearest).out_of(field)
+    return patch.manifold(solids_for(solids), segment, geom.seen_from(field), piece.nearest).out_of(field)
 
 
 _SIGHT = 8  # [cells] A gap is exact if the nearest feature is at most this far beside the shape.
@@ -201,7 +202,7 @@ def gap(solids: Solids, field: Geom, geom: Geom, heights: Array) -> Array:
     )[2]
     picked = rows_at(heights, piece.samples)
     segment = _segment(_corners(piece, picked), geom)
-    beside = convex.gap(solids_for(solids), segment, geom.seen_from(field), piece.nearest)
+    beside = patch.gap(solids_for(solids), segment, geom.seen_from(field), piece.nearest)
     return jnp.where(is_triangle, on_triangle(solids, field, geom, piece, picked).gap.min(), beside)
 
 
@@ -210,6 +211,6 @@ def blank_piece(dtype: Any) -> Piece:
     return Piece(
         zeros((3, 3)),
         jnp.zeros(3, np.int32),
-        zeros(convex.POINTS),
+        zeros(patch.POINTS),
         Nearest(zeros(3), zeros(()), zeros((2, 3))),
     )

@@ -154,7 +154,7 @@ class History(Forces):
         """[N] As `peak_force`, but only the normal part, unless a gauge is a part of a vector."""
         normal = spatial.dot(self.peaks, spatial.direction(self.pairs.normal)[0])
         peaks = [
-            self.peak_force(*between) if measure in "xyz" else self._sum(normal, *between)
+            self.peak_force(*between) if measure in "xyz" else self._sum(normal, *between)  # ty: ignore
             for _, between, measure in gauges
         ]
         return jnp.stack(peaks, -1)

@@ -12,8 +12,8 @@ from jaxtyping import Float
 
 from forcetrack.sim import kernel, spatial
 from forcetrack.sim.collision import dispatch, distance
+from forcetrack.sim.collision.convex.support import Solids
 from forcetrack.sim.collision.manifold import Geom
-from forcetrack.sim.collision.support import Solids
 from forcetrack.sim.model.parameters import Parameters
 from forcetrack.sim.model.shapes import Shapes, Table, margins
 from forcetrack.sim.model.source import Source

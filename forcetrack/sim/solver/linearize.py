@@ -19,7 +19,7 @@ from forcetrack.sim.dynamics.smooth import Inertias
 from forcetrack.sim.kernel import Bins
 from forcetrack.sim.model.topology import Topology
 from forcetrack.sim.solver import factorize, links
-from forcetrack.sim.spatial import apply, clamp, with_value
+from forcetrack.sim.spatial import apply, clamp, norm, with_value
 
 
 class Problem(NamedTuple):
@@ -68,9 +68,17 @@ def _linearize_rows(rows: Rows, now: Solution, give: Array) -> tuple[Array, Arra
 
 @partial(jax.jit, static_argnums=(0, 4))
 def linearize(
-    topology: Topology, problem: Problem, now: Solution, give: Array, solved: bool = False
+    topology: Topology,
+    problem: Problem,
+    now: Solution,
+    give: Array,
+    solved: bool = False,
+    weights: Any = None,
 ) -> tuple[Solution, Slopes]:
-    """The modelled impulses, with in place of a change the momentum that they leave unbalanced."""
+    """The modelled impulses, with in place of a change the momentum that they leave unbalanced.
+
+    `weights` are the `per_impulse` and `grip` of an `escalation.Way`.
+    """
     rows, slope, _ = _linearize_rows(problem.rows, now, give)
     rows = with_value(now.rows, rows) if solved else rows
     twists = kinematics.twists(topology, problem.axes, now.change)
@@ -79,14 +87,20 @@ def linearize(
     def one(active: Array, item: Any, shared: Any) -> list[Any]:
         point, impulse, twists = item
         jacobians = contact.jacobians(point.arms, len(impulse))
+        if weights is not None:
+            per_impulse, grip = shared[2]
+            heavier = jnp.maximum(1, norm(impulse[:3]) * per_impulse / point.inertia)
+            point = point._replace(
+                inertia=heavier * point.inertia, friction_inertia=heavier * grip * point.friction_inertia
+            )
         model, acts = contact.linearize(
-            point, active, impulse, apply(jacobians, twists).sum(0), *shared, solved
+            point, active, impulse, apply(jacobians, twists).sum(0), *shared[:2], solved
         )
         return [*model, acts, *(model.impulse @ jacobians)]
 
     if problem.points is not None:
         items = problem.points, points, kernel.pick(twists, resolve(topology, problem.slots).moving)
-        bins, shared = [None, None, None, *body_bins(topology, problem.slots)], (problem.step, give)
+        bins, shared = [None, None, None, *body_bins(topology, problem.slots)], (problem.step, give, weights)
         points, slopes, acts, first, second = over_points(topology, one, problem.active, items, shared, bins)
         wrenches += first + second
     residual = problem.impulse - problem.armature * now.change + rows @ problem.rows.jacobian
@@ -108,11 +122,11 @@ def factor(topology: Topology, problem: Problem, slopes: Slopes) -> factorize.Fa
         jacobian = contact.jacobians(jnp.where(first > 0, arms[:1], arms[1:]).repeat(2, 0), len(slope))[1]
         return [jacobian.T @ slope @ jacobian]
 
-    items = slopes.points, arms, jnp.asarray(slots.moving[:, 0], np.int32)
+    items: Any = slopes.points, arms, jnp.asarray(slots.moving[:, 0], np.int32)
     bins = [Bins.of(slots.grounded, len(terms.blocks), sparse=True)]
     (added,) = over_points(topology, grounded, slopes.acts & ~slots.is_link, items, (), bins)
     linked = (
-        links.Links(slopes.acts & slots.is_link, slots, slopes.points, arms, problem.points.normal)
+        links.Links(slopes.acts & slots.is_link, slots, items[0], arms, problem.points.normal)
         if links.are_possible(topology)
         else None
     )

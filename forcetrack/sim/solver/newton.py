@@ -4,39 +4,26 @@ The derivative of the solution comes from the equations that it satisfies, never
 iterations that found it.
 """
 
-import itertools
-import math
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from forcetrack.sim.collision.contact_map import over_points
 from forcetrack.sim.dynamics import kinematics
 from forcetrack.sim.model.topology import Topology
-from forcetrack.sim.solver import linearize, links
+from forcetrack.sim.solver import escalation, linearize, links
 from forcetrack.sim.solver.linearize import Problem, Solution
 
 _LOOSEST = 1e-3  # The relative error that is accepted in float32, and anywhere after
 _PATIENCE = 26  # this many iterations.
-_PLAIN = 5  # Newton iterations before each ramp of damping; most passes end within the first two.
-# (iterations, first give, last give). The last ramp ends damped, so that a failure is a mild one.
-_RAMPS = ((16, 0.09, 0.001), (10, 3.0, 0.02), (24, 10.0, 0.01), (50, 30.0, 0.003), (20, 10.0, 1.0))
-ITERATIONS = sum(_PLAIN + ramp[0] for ramp in _RAMPS)  # Then a world is flagged as not converged.
-_RESTARTS = (*itertools.accumulate((_PLAIN + ramp[0] for ramp in _RAMPS[:-1]), initial=_PLAIN), ITERATIONS)
 _LEAP = 1e-3  # After a larger step, one more takes the rounding out of momentum that bodies exchange.
 _TANGENT_GIVE = (
     1e-4  # At least. Less magnifies nearly redundant points; more loses a light body under a load.
 )
 _WILD = 4.0  # A change with this many times the energy of the motion itself has run away.
-
-
-def _give(dtype: Any) -> float:
-    """One iteration leaves this share of the error; less would lose the masses in rounding."""
-    return 3e-4 if dtype == jnp.float32 else 1e-6
 
 
 def _tolerance(problem: Problem, count: Array) -> Array:
@@ -50,24 +37,17 @@ def kinetic(topology: Topology, problem: Problem, qd: Array) -> Array:
     return (jnp.sum(twists * problem.inertias.times(twists)) + problem.armature @ qd**2) / 2
 
 
-def _damped_give(count: Array, dtype: Any) -> Array:
-    """Plain Newton can cycle between sticking and sliding, so ever slower ramps of damping follow it."""
-    start, least = _PLAIN, math.log(_give(dtype))
-    # Extreme mass ratios need less give than rounding likes, so later on every other step has that.
-    exponent = jnp.where((count > _PLAIN) & (count & 1 == 1), least - math.log(10), least).astype(dtype)
-    for length, first, last in _RAMPS:
-        ramp = math.log(first) + (count - start).astype(dtype) * (math.log(last / first) / (length - 1))
-        exponent = jnp.where((count >= start) & (count < start + length), ramp, exponent)
-        start += length + _PLAIN
-    return jnp.exp(exponent)
+def _towards(topology: Topology, problem: Problem, now: Solution, new: Solution, share: Array) -> Solution:
+    """This share of the way to the new iterate. With a share of zero, zeros."""
 
+    def mixed(now: Array, new: Array, share: Array) -> Array:
+        return jnp.where(share == 1, new, jnp.where(share == 0, 0.0, now + share * (new - now)))
 
-def _unless(topology: Topology, problem: Problem, lost: Array, now: Solution) -> Solution:
-    """The solution, or zeros if it is lost."""
+    items = now.points, new.points
     (points,) = over_points(
-        topology, lambda _, x, lost: [jnp.where(lost, 0.0, x)], problem.active, now.points, lost, [None]
+        topology, lambda _, x, share: [mixed(*x, share)], problem.active, items, share, [None]
     )
-    return Solution(jnp.where(lost, 0.0, now.change), jnp.where(lost, 0.0, now.rows), points)
+    return Solution(mixed(now.change, new.change, share), mixed(now.rows, new.rows, share), points)
 
 
 def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solution, Array]:
@@ -81,21 +61,27 @@ def search(topology: Topology, problem: Problem, guess: Solution) -> tuple[Solut
 
     def iterate(loop: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
         now, count, _ = loop
-        give = _damped_give(count, now.change.dtype)
-        modelled, slopes = linearize.linearize(topology, problem, now, give)
+        way = escalation.way(count, now.change.dtype)
+        give = way.give
+        modelled, slopes = linearize.linearize(
+            topology, problem, now, give, False, (way.per_impulse, way.grip)
+        )
         new = linearize.correct(
             topology, problem, slopes, linearize.factor(topology, problem, slopes), modelled
         )
         leap = masses @ new.change**2 > _LEAP * plausible
         new = new._replace(change=now.change + new.change)
         misses = linearize.misses(topology, problem, new, give, _tolerance(problem, count))
-        misses |= give < _give(give.dtype) / 2  # Never end on a step whose momentum rounding has spoiled.
+        misses |= (
+            give < escalation.least_give(give.dtype) / 2
+        )  # Never end on a step whose momentum rounding has spoiled.
         misses |= leap & exchanges
-        # An iterate that has run away starts afresh with the next ramp, and is never the answer.
+        # An iterate that has run away starts afresh with the next stage, and is never the answer.
         size = masses @ new.change**2
         misses |= jnp.isfinite(plausible) & ~jnp.isfinite(size)
-        lost = misses & ~(size < plausible) & jnp.any(count + 1 == np.array(_RESTARTS, np.int32))
-        return _unless(topology, problem, lost, new), count + 1, misses & (count + 1 < ITERATIONS)
+        lost = misses & ~(size < plausible) & (way.ends_stage > 0)
+        new = _towards(topology, problem, now, new, jnp.where(lost, 0.0, jnp.where(misses, way.share, 1.0)))
+        return new, count + 1, misses & (count + 1 < escalation.ITERATIONS)
 
     return lax.while_loop(lambda loop: loop[2], iterate, (guess, jnp.int32(0), jnp.array(True)))[:2]
 
@@ -114,7 +100,7 @@ def _implicit_jvp(topology: Topology, primals: Any, tangents: Any) -> tuple[Solu
     each other grow alike in every round, and friction would pass them on. All other error dies out.
     """
     problem, now = primals[0], implicit(topology, *primals)
-    give = jnp.asarray(max(_give(now.change.dtype), _TANGENT_GIVE), now.change.dtype)
+    give = jnp.asarray(max(escalation.least_give(now.change.dtype), _TANGENT_GIVE), now.change.dtype)
     slopes = linearize.linearize(topology, problem, now, give, True)[1]
     correct = partial(
         linearize.correct, topology, problem, slopes, linearize.factor(topology, problem, slopes)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from forcetrack.sim.collision import dispatch, distance, driver, narrow_phase
@@ -62,7 +61,7 @@ def describe(
     if not pairs.has_gaps:
         return q, *kinematics.body_states(poses, twists), None
     placed = narrow_phase.place(
-        topology, parameters.geom_size, placements, poses, twists, np.zeros((), q.dtype)
+        topology, parameters.geom_size, placements, poses, twists, jnp.zeros((), q.dtype)
     )[0]
     gaps = [jnp.zeros(0, q.dtype)]
     for group in pairs.groups:

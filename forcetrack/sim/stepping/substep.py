@@ -21,7 +21,7 @@ from forcetrack.sim.dynamics import actuation, kinematics
 from forcetrack.sim.kernel import Pass
 from forcetrack.sim.model.state import Health, PairForces
 from forcetrack.sim.model.topology import Topology
-from forcetrack.sim.solver import newton
+from forcetrack.sim.solver import escalation, newton
 from forcetrack.sim.solver.linearize import Problem, Solution
 from forcetrack.sim.stepping import assemble, geometry, pair_list, time_of_impact, warm_start
 from forcetrack.sim.stepping.assemble import Given
@@ -122,7 +122,7 @@ def advance(topology: Topology, given: Given, carry: Carry, index: Array, stored
     means = (jnp.where(impact, 0.0, solution.change), outcome.impulse, outcome.pairs)
     failures = [
         ~jnp.isfinite(abs(q).sum() + abs(qd).sum()),
-        iterations >= newton.ITERATIONS,
+        iterations >= escalation.ITERATIONS,
         index >= time_of_impact.PASSES,
         scene.overflows | is_full | (watched is not None and watched.overflows),
     ]

@@ -83,7 +83,7 @@ def write(folder: Path, like: str | None = None, scene: str | os.PathLike[str] |
     else:
         made[shipped.scene.name] = shipped.scene.read_text(encoding="utf-8")
         own = shipped.origin.path.read_text(encoding="utf-8").replace(
-            shipped.config.scene, shipped.scene.name
+            str(shipped.config.scene), shipped.scene.name
         )
         text = (
             own

@@ -10,7 +10,8 @@ import pytest
 
 from forcetrack import sim
 from forcetrack.sim import kernel, spatial
-from forcetrack.sim.collision import convex, dispatch, hulls
+from forcetrack.sim.collision import dispatch
+from forcetrack.sim.collision.convex import hulls, patch
 from forcetrack.sim.collision.manifold import FAR, Geom
 from forcetrack.sim.loading.mjcf.library import rotation
 from tests.scenes import body, scene
@@ -34,8 +35,8 @@ def zoo():
             Geom(x[:3], spatial.matrix(spatial.direction(x[3:7])[0]), x[7:], jnp.zeros(3), form)
             for x, form in zip(values, forms, strict=True)
         ]
-        found = convex.manifold(solids, *geoms, convex.search(solids, *geoms, jnp.array(FAR)))
-        gap = convex.gap(solids, *geoms, convex.search(solids, *geoms, jnp.array(FAR), False))
+        found = patch.manifold(solids, *geoms, patch.search(solids, *geoms, jnp.array(FAR)))
+        gap = patch.gap(solids, *geoms, patch.search(solids, *geoms, jnp.array(FAR), False))
         return jnp.append(
             spatial.first_best(-found.gap) @ jnp.column_stack([found.gap, found.normal, found.pos]), gap
         )

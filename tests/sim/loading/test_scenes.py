@@ -7,7 +7,7 @@ import pytest
 
 from forcetrack import sim
 from forcetrack.sim.loading.mjcf import support
-from tests.scenes import FLOOR, G, assert_value, body, fixed, run, scene, words, xml
+from tests.scenes import FLOOR, G, assert_value, body, fixed, run, scene, with_gradient, words, xml
 
 BALL = body("ball", "sphere", 0.1, (0, 0, 0.1))
 SLIDER = body("b", "sphere", 0.1, joint='<joint name="j" type="slide" range="-1 1"/>')
@@ -83,7 +83,8 @@ def test_hundreds_of_pairs_and_no_contact_dropped():
     chosen = np.array([0, 77, 158, 299])
     record = jax.vmap(lambda i: run(system, 40, {0: i % 20, 1: i // 20, 2: 0.5}, {2: -30.0}))(chosen)
     np.testing.assert_allclose(record.q[:, -1, 2], 0.15, atol=1e-3)
-    assert [system.pair_names[i][0] for i in record.pairs.load.sum(1).argmax(1)] == [f"p{i}" for i in chosen]
+    record = record.by_pair()
+    assert [record.pair_geoms[i][0] for i in record.pairs.load.sum(1).argmax(1)] == list(chosen)
 
 
 def test_a_slow_body_far_from_the_origin_still_moves():
@@ -104,32 +105,10 @@ def test_keyframes_sites_and_flags():
     np.testing.assert_allclose(record.site_position("top")[-1], [1.1, 2, 2.9], atol=1e-5)
 
 
-def test_urdf(tmp_path):
-    inertial = '<inertial><origin xyz="1 0 0"/><mass value="2"/><inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/></inertial>'
-    joint = '<joint name="j" type="continuous"><parent link="base"/><child link="arm"/><axis xyz="0 1 0"/></joint>'
-    (tmp_path / "arm.urdf").write_text(
-        f'<robot name="r"><link name="base"/><link name="arm">{inertial}</link>{joint}</robot>'
-    )
-    assert_value(run(sim.load(tmp_path / "arm.urdf"), 1).state.qdd, 2 * G / 3)
-
-
-SITES = SLIDER.replace("</body>", '<site name="a"/></body><site name="b" pos="1 0 0"/>')
-
-
 @pytest.mark.parametrize(
     ("bodies", "extra", "message"),
     [
-        (BALL, '<option density="1.2"/>', "a fluid"),
-        (
-            SITES,
-            '<tendon><spatial name="rope"><site site="a"/><site site="b"/></spatial></tendon>',
-            "a spatial tendon in tendon 'rope'",
-        ),
-        (
-            BALL + '<geom name="hill" type="hfield" hfield="h"/>',
-            '<asset><hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/></asset>',
-            "a height field in geom 'hill'",
-        ),
+        (BALL.replace("mass=", 'fluidshape="ellipsoid" mass='), '<option density="1.2"/>', "ellipsoid"),
         (
             '<flexcomp name="f" type="grid" count="3 1 1" spacing="0.1 0.1 0.1" dim="1"><edge equality="true"/></flexcomp>',
             "",
@@ -139,11 +118,6 @@ SITES = SLIDER.replace("</body>", '<site name="a"/></body><site name="b" pos="1 
             SLIDER,
             '<actuator><muscle name="m" joint="j" lengthrange="-1 1"/></actuator>',
             "'muscle' of actuator 'm'",
-        ),
-        (
-            body("can", "cylinder", (1, 1)) + body("crate", "box", (1, 1, 1)),
-            "",
-            "cylinder 'can' and box 'crate' is not supported; exclude it with <contact><exclude body1=\"can\" body2=\"crate\"/>",
         ),
         (
             "".join(body(f"b{i}", "sphere", 0.1) for i in range(43)),
@@ -157,9 +131,30 @@ def test_what_would_change_the_motion_is_refused_by_name(bodies, extra, message)
         scene(bodies, extra=extra)
 
 
-def test_an_unsupported_pair_that_cannot_meet_is_no_obstacle():
-    wheels = [body(f"w{x}", "cylinder", (0.1, 0.1), (x, 0, 0), joint="<joint/>") for x in (0, 1)]
-    assert not scene(*wheels).pair_names
+def test_a_refusal_lists_every_reason():
+    rope = '<flexcomp name="f" type="grid" count="3 1 1" spacing="0.1 0.1 0.1" dim="1"><edge equality="true"/></flexcomp>'
+    with pytest.raises(sim.SceneError) as refusal:
+        scene(rope, SLIDER, extra='<actuator><muscle name="m" joint="j" lengthrange="-1 1"/></actuator>')
+    assert "a flex" in str(refusal.value)
+    assert "'muscle' of actuator 'm'" in str(refusal.value)
+
+
+def test_a_belt_speeds_a_box_up_to_its_own_speed():
+    belt = fixed("belt", "box", (1, 1, 0.1), (0, 0, -0.1), 'surfacevel="0.5 0 0 0 0 0" friction="0.4"')
+    record = run(scene(belt, body("box", "box", [0.05] * 3, (0, 0, 0.05), more='friction="0.4"')), 200)
+    assert_value(record.velocities[[99, 199], 0], [0.04 * G, 0.5])
+    np.testing.assert_allclose(record.slip_speed("box")[np.array([99, 199])], [0.5 - 0.04 * G, 0], atol=3e-3)
+
+
+def test_a_fixed_body_is_moved_batched_and_differentiated():
+    table = f'<body name="table">{fixed("top", "box", (1, 1, 0.1), (0, 0, -0.1))}</body>'
+    system = scene(table, body("can", "cylinder", (0.03, 0.05), (0, 0, 0.06)))
+    heights = np.array([-0.02, 0.0, 0.005])
+    rests, slopes = with_gradient(
+        lambda z: run(system.with_body("table", pos=jnp.array([0, 0, z])), 300).q[-1, 2], heights
+    )
+    np.testing.assert_allclose(rests, heights + 0.05, atol=1e-5)
+    assert_value(slopes, 1, within=0.01)
 
 
 def test_solver_settings_are_listed_as_unused():

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from forcetrack.sim import kernel
-from forcetrack.sim.kernel import pick
+from forcetrack.sim.collision.contact_map import slots_of
+from forcetrack.sim.solver.links import Links
 from forcetrack.sim.solver import articulated, block_lu, factorize
 from tests.scenes import FLOOR, body, scene
 
@@ -30,6 +31,7 @@ def balls(count):
 SCENES = {
     "a short arm": ([tree(2), *balls(1)], jax.ShapeDtypeStruct),
     "a deep tree": ([tree(6, "<freejoint/>")], articulated.Factors),
+    "a deep tree of many dofs": ([tree(9, "<freejoint/>", 4)], articulated.Factors),
     "many trees": ([tree(5), *balls(2), tree(1), tree(2, "<freejoint/>")], block_lu.Blocks),
 }
 
@@ -48,39 +50,30 @@ def test_the_solution_and_its_transpose(float64, name):
     (parts, method), rng, worlds = SCENES[name], np.random.default_rng(0), 11
     system = scene(FLOOR, *parts)
     topology, moves = system.topology, twists_by_dof(system.source.model)
-    axes, pairs = moves[topology.dof_body, :, np.arange(system.nv)], topology.point_bodies
-    linked = np.flatnonzero(topology.tree.moves[pairs].all(1))
+    axes, pair = moves[topology.dof_body, :, np.arange(system.nv)], np.arange(len(topology.pairs.geoms)).repeat(2)
+    bodies = topology.pairs.bodies[pair]
+    is_link = topology.tree.moves[bodies].all(1)
     inertias = 6 * np.eye(6) + rng.normal(size=(worlds, len(moves), 6, 6))
-    slopes, jacobians = (
-        rng.normal(size=(worlds, len(pairs), 3, 3)),
-        0.2 * rng.normal(size=(len(pairs), 2, 3, 6)),
-    )
-    pressed = np.isin(np.arange(len(pairs)), linked) & (
-        rng.random((worlds, len(pairs))) < rng.random((worlds, 1)) / 3
-    )
-    pressed[0] = False
-    slopes, forces = (slopes + 5 * np.eye(3)) * pressed[..., None, None], rng.normal(size=(worlds, system.nv))
+    # From no link that acts, over as few as an update holds, to many.
+    pressed = is_link & (rng.random((worlds, len(pair))) < np.linspace(0, 0.7, worlds)[:, None] ** 4)
+    slopes = (rng.normal(size=(worlds, len(pair), 3, 3)) + 5 * np.eye(3)) * pressed[..., None, None]
+    arms, forces = 0.2 * rng.normal(size=(len(pair), 1, 3)).repeat(2, 1), rng.normal(size=(worlds, system.nv))
 
     def factor(inertias, slopes):
-        def sweep(function, points, items, bins):
-            own = *pick((slopes, jacobians), points), items
-            return kernel.sweep(lambda _, x, __: function(*x), slopes[points, 0, 0] != 0, own, (), bins)
-
+        slots = slots_of(jnp.asarray(pair, np.int32), jnp.asarray(bodies, np.int32), topology.tree.moves[bodies], None)
+        links = Links(slopes[:, 0, 0] != 0, slots, slopes, jnp.asarray(arms), jnp.eye(3)[pair % 3])
         terms = factorize.Terms(inertias, jnp.ones(system.nv), jnp.eye(system.nv)[:2], jnp.full(2, 3.0))
-        return factorize.factor(
-            topology, jnp.asarray(axes), terms, factorize.Links(linked, slopes.any(), sweep)
-        )
+        return factorize.factor(topology, jnp.asarray(axes), terms, links)
 
     def solve(inertias, slopes, forces):
         factors = factor(inertias, slopes)
         found, pull = jax.vjp(lambda x: factorize.solve(topology, jnp.asarray(axes), factors, x), forces)
         return found, *pull(forces)
 
-    first, second = (jacobians[:, side] @ moves[pairs[:, side]] for side in (0, 1))
-    matrix = np.diag(1 + 3 * (np.arange(system.nv) < 2)) + np.einsum(
-        "bix,wbij,bjy->wxy", moves, inertias, moves
-    )
-    matrix += sum(np.einsum("pix,wpij,pjy->wxy", a, slopes, b) for a, b in ((first, second), (second, first)))
+    relative = moves[bodies[:, 1]] - moves[bodies[:, 0]]
+    rows = relative[:, 3:] + np.cross(relative[:, :3], arms[:, 0, :, None], axis=1)
+    matrix = np.diag(1 + 3 * (np.arange(system.nv) < 2)) + np.einsum("bix,wbij,bjy->wxy", moves, inertias, moves)
+    matrix += np.einsum("pix,wpij,pjy->wxy", rows, slopes, rows)
     assert isinstance(jax.eval_shape(factor, inertias[0], slopes[0]).usual, method)
     found = jax.vmap(kernel.compiled(solve))(inertias, slopes, forces)
     for ours, theirs in zip(found, (matrix, matrix.swapaxes(1, 2)), strict=True):

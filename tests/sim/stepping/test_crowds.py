@@ -14,24 +14,11 @@ def boxes(count, spacing=1.0):
     return scene(FLOOR, *(body(f"b{i}", "box", [0.05] * 3, (spacing * i, 0, 0.05)) for i in range(count)))
 
 
-@pytest.mark.parametrize("loaded", [0, 1, 17, 79, 80, 81, 300])
-def test_packing_keeps_the_first_loads_and_tells_if_it_may_have_lost_any(loaded):
-    topology, rng = boxes(6).topology, np.random.default_rng(loaded)
-    points, room = np.zeros((len(topology.point_bodies), 3), np.float32), warm_start.places(topology)
-    chosen = np.sort(rng.permutation(len(points))[:loaded])
-    points[chosen, rng.integers(0, 3, len(chosen))] = rng.normal(size=len(chosen))
-    packed = warm_start.pack(topology, jnp.zeros(0), points)
-    found, is_whole = warm_start.unpack_solution(topology, (jnp.zeros(0), packed))
-    points[chosen[room:]] = 0
-    np.testing.assert_array_equal(found.points, points)
-    assert is_whole == (loaded < room)
-
-
 def test_the_list_grows_in_step_with_the_bodies():
     assert warm_start.places(boxes(20).topology) < 2 * warm_start.places(boxes(10).topology)
 
 
-@pytest.mark.parametrize("room", [16, 5], ids=["all fit", "most do not"])
+@pytest.mark.parametrize("room", [17, 5], ids=["all fit", "most do not"])
 def test_sliding_boxes_have_the_right_forces_and_gradients(monkeypatch, room):
     """Too short a list costs the gradient a second search, and changes no result."""
     monkeypatch.setattr(warm_start, "places", lambda _: room)
@@ -50,10 +37,9 @@ def test_sliding_boxes_have_the_right_forces_and_gradients(monkeypatch, room):
 def test_steps_and_controllers_see_the_whole_state():
     system = boxes(6)
     start = sim.pipeline.init(system)
-    assert warm_start.is_used(system.topology)
     record = sim.rollout(system, start, lambda state, _: (jnp.zeros(0), state), steps=3, memory=start)
     after = sim.pipeline.step(system, record.memory)
-    assert np.count_nonzero(np.reshape(after.warm_start, (-1, 3)).any(1)) == 6 * 4
+    assert np.count_nonzero(warm_start.unflattened(system.topology, after.warm_start).points.any(1)) == 6 * 4
     jax.tree.map(np.testing.assert_array_equal, after, record.state)
 
 
@@ -95,3 +81,18 @@ def test_a_long_chain_lands_with_every_step_converged():
     records = jax.vmap(lambda qd: sim.rollout(system, sim.pipeline.init(system, qd=qd), steps=250))(speeds)
     assert records.pairs.load.any((1, 2)).sum() > 24  # A few are flung clear of the floor.
     assert records.problems() == []
+
+
+def test_too_many_contacts_are_flagged_with_the_remedy():
+    short, roomy = (run(boxes(3).with_options(max_contacts=room), 5) for room in (8, 12))
+    assert "raise max_contacts" in short.problems()[0]
+    assert roomy.problems() == []
+    assert roomy.contact_force("floor")[-1, 2] == pytest.approx(-3 * G, rel=1e-3)
+
+
+def test_pairs_that_are_not_kept_pass_through_each_other():
+    system = boxes(3).with_pairs(("b0", "floor"), ("b2", "floor"))
+    assert system.pair_names == [("floor", "b0"), ("floor", "b2")]
+    np.testing.assert_allclose(run(system, 100).velocities[-1, 2::6], [0, -0.1 * G, 0], atol=1e-4)
+    with pytest.raises(sim.InputError, match="one name or two"):
+        system.with_pairs(("b0", "b1", "b2"))

@@ -110,7 +110,7 @@ def _body(target: Target, processor: Processor, program: Program) -> Compiled:
         ends = list(itertools.accumulate(map(len, parts), initial=0))
         return (*ports, lowered.slots, lowered.operations, ends), b"".join(parts)
 
-    callee = program.callee and _body(target, processor, program.callee)
+    callee = None if program.callee is None else _body(target, processor, program.callee)
     name, facts, code = _compile(program, target, processor, build, callee)
     _link(
         name,

@@ -222,10 +222,10 @@ class Expander:
             for k, value in enumerate(values[::length].tolist()):
                 where = (graph.constant(x, "i32") for x in (slot + k, length))
                 arguments.append(graph.append(("argument", kind, value, *where)))
-        call = graph.append(("invoke", BOOL, *arguments))
+        call, outputs = graph.append(("invoke", BOOL, *arguments)), callee.outputs
 
         def result(place: int, spec: Any) -> Values:
-            slots = (graph.constant(callee.outputs[place] + k, "i32") for k in range(spec.size))
+            slots = (graph.constant(outputs[place] + k, "i32") for k in range(spec.size))
             return np.array(
                 [graph.append(("result", type_of(spec.dtype), call, x)) for x in slots], np.int64
             ).reshape(spec.shape)

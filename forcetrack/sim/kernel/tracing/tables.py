@@ -32,7 +32,7 @@ def nonzero(flags: Array, capacity: int) -> tuple[Array, Array]:
     return tuple(_nonzero.bind(flags, capacity=capacity))
 
 
-def first(count: Array, length: int) -> Array:
+def first(count: Array, length: int) -> Any:
     """Flags for the places of a list that are in use. A sweep over these ends with the longest list."""
     return np.arange(length, dtype=np.int32) < count
 

@@ -68,9 +68,9 @@ def system_of(model: Any, spec: Any, label: str) -> System:
         pair_stiffness=zeros,
         pair_damping=zeros,
         pair_timed=zeros,
-        body_pose=bodies.poses(model, tree.posed) if len(tree.posed) else None,
+        body_pose=bodies.poses(model, tree.posed) if len(tree.posed) else None,  # ty: ignore
         fluid=_fluid(model),
-        terrain_heights=heights(model) if model.nhfield else None,
+        terrain_heights=heights(model) if model.nhfield else None,  # ty: ignore
     )
     mocap: Any = bodies.poses(model, tree.mocap_body)
     system = System(parameters, model.qpos0, mocap, geom_mass, topology, source)

@@ -46,7 +46,7 @@ def _shared_limits(model: Any, tree: Tree) -> SharedLimits:
     limited, lifted = model.jnt_actfrclimited[joint].astype(bool), model.jnt_actgravcomp[joint].astype(bool)
     sums = np.flatnonzero(model.tendon_actfrclimited)
     is_shared = limited & (lifted | (moves.sum(0) > 1) | moves[driven_joints(model) < 0].any(0))
-    members = moves[:, is_shared].any(1) | _on_tendons(model)[:, sums].any(1)
+    members: Any = moves[:, is_shared].any(1) | _on_tendons(model)[:, sums].any(1)
     while (more := moves[:, limited & moves[members].any(0)].any(1) & ~members).any():
         members |= more
     (dofs,) = np.nonzero(is_shared | moves[members].any(0))

@@ -14,9 +14,9 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from forcetrack.sim import spatial
-from forcetrack.sim.collision import support
+from forcetrack.sim.collision.convex import support
+from forcetrack.sim.collision.convex.support import Solids
 from forcetrack.sim.collision.manifold import FAR, Geom
-from forcetrack.sim.collision.support import Solids
 from forcetrack.sim.kernel import lookup
 from forcetrack.sim.spatial import clamp, cross, direction, divide, dot, positive
 

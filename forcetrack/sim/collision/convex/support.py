@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from forcetrack.sim import spatial
-from forcetrack.sim.collision import hulls
+from forcetrack.sim.collision.convex import hulls
 from forcetrack.sim.collision.manifold import Geom
 from forcetrack.sim.kernel import lookup
 from forcetrack.sim.model.shapes import Form, Shapes

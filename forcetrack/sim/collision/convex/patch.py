@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from forcetrack.sim import spatial
-from forcetrack.sim.collision import clipping, depth, hulls, support, witness
-from forcetrack.sim.collision.clipping import Face
-from forcetrack.sim.collision.depth import Nearest
+from forcetrack.sim.collision.convex import clipping, depth, hulls, support, witness
+from forcetrack.sim.collision.convex.clipping import Face
+from forcetrack.sim.collision.convex.depth import Nearest
+from forcetrack.sim.collision.convex.support import Feature, Solids
 from forcetrack.sim.collision.manifold import FAR, Geom, Manifold
-from forcetrack.sim.collision.support import Feature, Solids
 
 POINTS = 5
 _DISTINCT = 10  # [flush distances] Contact points that are closer count as one.

@@ -1,6 +1,6 @@
 """Where a patch of one shape lies over a face of another, reduced to the four points that span the overlap."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from forcetrack.sim import spatial
-from forcetrack.sim.collision.hulls import Hulls
+from forcetrack.sim.collision.convex.hulls import Hulls
 from forcetrack.sim.collision.manifold import FAR
 from forcetrack.sim.kernel import lookup
 from forcetrack.sim.spatial import cross, direction, divide, dot, first_best
@@ -51,10 +51,12 @@ def _cut(tables: Hulls, face: Face, corners: Array, flush: Array) -> tuple[Array
         cuts = jnp.stack([(start > 0) & (share > enter), (end > 0) & (share < leave)])
         return side + 1, jnp.where(cuts, share[None], loop[1]), jnp.where(cuts, side, sides)
 
-    whole = np.repeat(np.arange(2, dtype=corners.dtype)[:, None], 4, 1)
-    return lax.while_loop(
-        lambda loop: loop[0] < first + count, by_side, (first, whole, np.full((2, 4), -1, np.int32))
-    )[1:]
+    start: Any = (
+        first,
+        np.repeat(np.arange(2, dtype=corners.dtype)[:, None], 4, 1),
+        np.full((2, 4), -1, np.int32),
+    )
+    return lax.while_loop(lambda loop: loop[0] < first + count, by_side, start)[1:]
 
 
 def _span(points: Array, valid: Array, normal: Array, distinct: Array) -> tuple[Array, Array]:

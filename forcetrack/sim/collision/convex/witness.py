@@ -13,10 +13,10 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from forcetrack.sim import spatial
-from forcetrack.sim.collision import support
-from forcetrack.sim.collision.depth import Nearest
+from forcetrack.sim.collision.convex import support
+from forcetrack.sim.collision.convex.depth import Nearest
+from forcetrack.sim.collision.convex.support import Feature, Solids
 from forcetrack.sim.collision.manifold import Geom
-from forcetrack.sim.collision.support import Feature, Solids
 from forcetrack.sim.model.shapes import Form
 from forcetrack.sim.spatial import cross, direction, divide, sign
 
@@ -76,7 +76,7 @@ def polish(
     is_fixed, on_edge = on_face | crossing, ~on_face & (lines[0] | lines[1])
     outward = [g.rotation @ x.plane[:3] for g, x in zip(geoms, features, strict=True)]
     fixed = jnp.where(on_face, jnp.where(on_second, -outward[1], outward[0]), across * sign(across @ guess))
-    edge = jnp.where(on_edge, jnp.where(lines[0], *edges), 0.0)
+    edge = jnp.where(on_edge, jnp.where(lines[0], edges[0], edges[1]), 0.0)
     start = jnp.where(is_fixed, fixed, guess - edge * (edge @ guess))
 
     # The two unknowns each slide a point along a flat direction, or else turn the normal.

@@ -1,0 +1,1 @@
+"""Contact between any two convex shapes, from their support functions."""
