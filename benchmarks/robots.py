@@ -43,7 +43,7 @@ def load(name: str) -> sim.System:
 
 
 def gap_error(system: sim.System, poses: np.ndarray) -> float:
-    """[m] The largest, over the nearest pair of each of some moving bodies, in poses with no deep overlap."""
+    """[m] The largest, over 24 pairs picked at random, in poses with no deep overlap."""
     model, data, errors = system.source.model, mujoco.MjData(system.source.model), [0.0]
     model.opt.ccd_tolerance, model.opt.ccd_iterations = 1e-9, 500
     states, pairs = jax.vmap(lambda q: sim.pipeline.init(system, q))(poses), system.topology.pairs

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,11 @@ def _spec(scene: Any) -> tuple[Any, str]:
 
 
 def _compiled(spec: Any, label: str) -> System:
-    return reading.guarded(label, lambda: mjcf.system_of(spec.compile(), spec, label))
+    with warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Attaching a spec with an empty prefix"
+        )  # It matters only to saving as XML.
+        return reading.guarded(label, lambda: mjcf.system_of(spec.compile(), spec, label))
 
 
 def as_system(system: Any) -> System:

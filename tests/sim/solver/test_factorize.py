@@ -8,8 +8,8 @@ import pytest
 
 from forcetrack.sim import kernel
 from forcetrack.sim.collision.contact_map import slots_of
-from forcetrack.sim.solver.links import Links
 from forcetrack.sim.solver import articulated, block_lu, factorize
+from forcetrack.sim.solver.links import Links
 from tests.scenes import FLOOR, body, scene
 
 
@@ -50,7 +50,10 @@ def test_the_solution_and_its_transpose(float64, name):
     (parts, method), rng, worlds = SCENES[name], np.random.default_rng(0), 11
     system = scene(FLOOR, *parts)
     topology, moves = system.topology, twists_by_dof(system.source.model)
-    axes, pair = moves[topology.dof_body, :, np.arange(system.nv)], np.arange(len(topology.pairs.geoms)).repeat(2)
+    axes, pair = (
+        moves[topology.dof_body, :, np.arange(system.nv)],
+        np.arange(len(topology.pairs.geoms)).repeat(2),
+    )
     bodies = topology.pairs.bodies[pair]
     is_link = topology.tree.moves[bodies].all(1)
     inertias = 6 * np.eye(6) + rng.normal(size=(worlds, len(moves), 6, 6))
@@ -60,7 +63,9 @@ def test_the_solution_and_its_transpose(float64, name):
     arms, forces = 0.2 * rng.normal(size=(len(pair), 1, 3)).repeat(2, 1), rng.normal(size=(worlds, system.nv))
 
     def factor(inertias, slopes):
-        slots = slots_of(jnp.asarray(pair, np.int32), jnp.asarray(bodies, np.int32), topology.tree.moves[bodies], None)
+        slots = slots_of(
+            jnp.asarray(pair, np.int32), jnp.asarray(bodies, np.int32), topology.tree.moves[bodies], None
+        )
         links = Links(slopes[:, 0, 0] != 0, slots, slopes, jnp.asarray(arms), jnp.eye(3)[pair % 3])
         terms = factorize.Terms(inertias, jnp.ones(system.nv), jnp.eye(system.nv)[:2], jnp.full(2, 3.0))
         return factorize.factor(topology, jnp.asarray(axes), terms, links)
@@ -72,7 +77,9 @@ def test_the_solution_and_its_transpose(float64, name):
 
     relative = moves[bodies[:, 1]] - moves[bodies[:, 0]]
     rows = relative[:, 3:] + np.cross(relative[:, :3], arms[:, 0, :, None], axis=1)
-    matrix = np.diag(1 + 3 * (np.arange(system.nv) < 2)) + np.einsum("bix,wbij,bjy->wxy", moves, inertias, moves)
+    matrix = np.diag(1 + 3 * (np.arange(system.nv) < 2)) + np.einsum(
+        "bix,wbij,bjy->wxy", moves, inertias, moves
+    )
     matrix += np.einsum("pix,wpij,pjy->wxy", rows, slopes, rows)
     assert isinstance(jax.eval_shape(factor, inertias[0], slopes[0]).usual, method)
     found = jax.vmap(kernel.compiled(solve))(inertias, slopes, forces)
