@@ -23,6 +23,12 @@ def _folder(package):
     return spec and Path(spec.submodule_search_locations[0], FOLDERS[package])
 
 
+def fetch():
+    """A mobile manipulator with meshes, at a table with a block."""
+    package = importlib.util.find_spec("gymnasium_robotics").submodule_search_locations[0]
+    return Path(package, "envs/assets/fetch/pick_and_place.xml")
+
+
 def path(name):
     package, model = name.split("/")
     return _folder(package) / f"{model}.xml"

@@ -21,13 +21,17 @@ def on_field(shape, size, height=0.1):
 
 def test_the_surface_is_mujocos():
     rng = np.random.default_rng(0)
-    system = on_field("sphere", 1e-3).with_terrain("ground", heights=rng.uniform(0, 0.05, X.shape))
+    system = (
+        on_field("sphere", 1e-3)
+        .with_geom("thing", size=1e-5)
+        .with_terrain("ground", heights=rng.uniform(0, 0.05, X.shape))
+    )
     model = writing.with_values(system.source.model, system.topology, system.parameters)
     data, places = mujoco.MjData(model), np.c_[rng.uniform(-0.99, 0.99, (50, 2)), np.ones(50)]
     mujoco.mj_forward(model, data)
     places[:, 2] -= [mujoco.mj_rayHfield(model, data, 0, x, [0, 0, -1]) for x in places]
     states = jax.vmap(lambda x: sim.pipeline.init(system, jnp.append(x, np.eye(4)[0])))(places)
-    np.testing.assert_allclose(system.forces(states).gap("thing"), -1e-3, atol=2e-6)
+    np.testing.assert_allclose(system.forces(states).gap("thing"), -1e-5, atol=2e-6)
 
 
 def test_a_ball_rolls_down_a_ramp_that_each_world_draws():

@@ -76,7 +76,8 @@ def _closest(new: Array, old: Array) -> tuple[Array, Array, Array]:
     inside = usable & (u >= 0) & (v >= 0) & (u + v <= 1)
     points = jnp.where(inside[:, None], normals * (normals_over_area @ new)[:, None], on_edge)
     weights = jnp.stack([jnp.where(inside, u, share), jnp.where(inside, v, 0.0)], 1)
-    best = spatial.first_best(-dot(points, points) * jnp.where(inside, 0.999, 1.0))
+    tie = 3 * float(jnp.finfo(new.dtype).eps) ** 0.5  # A triangle wins against its own edge.
+    best = spatial.first_best(-dot(points, points) * jnp.where(inside, 1 - tie, 1.0))
     return best @ points, best, best @ weights
 
 

@@ -66,7 +66,7 @@ def manifold(solids: Solids, first: Geom, second: Geom, found: Nearest) -> Manif
     )
     ranks = jnp.stack(list(map(_rank, features, areas / (areas.sum() + noise**2))))
     swap = ranks[1] > ranks[0] + 1e-3
-    nearest = witness.polish(solids, geoms, features, found, swap, noise)
+    nearest = witness.polish(solids, geoms, features, found, swap, noise, flush)
 
     normal = nearest.normal
     faces = [

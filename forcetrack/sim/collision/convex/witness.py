@@ -64,6 +64,7 @@ def polish(
     found: Nearest,
     prefers_second: Array,
     noise: Array,
+    flush: Array,
 ) -> Witness:
     """If both shapes have a face in the contact plane, the preferred one gives the normal."""
     guess = found.normal
@@ -100,12 +101,16 @@ def polish(
     zeros = jnp.zeros(2, guess.dtype)
     (a, b), (c, d) = jacobian = lax.stop_gradient(jax.jacfwd(lambda x: evaluate(x)[0])(zeros))
     determinant = a * d - b * c
-    usable = abs(determinant) > 30 * noise * jnp.where(is_flat[0, 0], 1.0, abs(jacobian).max())
+    # Between sharp features the normal turns as fast as one over their distance, which no step can resolve.
+    least = _least_radius(solids, geoms[0]) + _least_radius(solids, geoms[1])
+    sharp = jnp.where((least > 0) | is_fixed, 0.0, flush * jnp.where(lines[0] & lines[1], 100, 4))
+    usable = abs(determinant) > jnp.maximum(30 * noise, sharp) * jnp.where(
+        is_flat[0, 0], 1.0, abs(jacobian).max()
+    )
     inverse = jnp.array([[d, -b], [-c, a]]) * divide(1.0, determinant, usable)
     step = -inverse @ evaluate(zeros)[0]
     step = jnp.where(spatial.norm(step @ turns) < _LARGEST_TURN, step, 0.0)
 
     shift = tangents @ geoms[1].shift
-    least = _least_radius(solids, geoms[0]) + _least_radius(solids, geoms[1])
     bend = jnp.minimum(-(inverse @ shift) @ turns @ geoms[1].shift, divide(shift @ shift, least, least > 0))
     return Witness(*evaluate(step)[1], lax.stop_gradient(spatial.positive(bend) / 2), on_face)
