@@ -19,7 +19,8 @@ _TAIL = 3.0  # [standard deviations] Past this an error counts less and less.
 _LONGEST_STEP = 0.25  # of the way from least to most
 _PRECISION = 1e-5  # No noise is taken to be below this share of a measurement's size, as float32 is not.
 _TRIES = 6  # of a step, each more damped than the last
-_SETTLED = 0.05  # A smaller gain in the log-likelihood, for each thousand of cost, ends a search.
+_SETTLED = 0.05  # A smaller gain in the log-likelihood, for each thousand of cost, is a stall.
+_STALLS = 4  # in a row end a search. One alone may only be a step that is still too damped.
 _CHUNK = 2**24  # numbers in the slopes of the trials that are simulated at once
 
 
@@ -147,7 +148,7 @@ class Problem:
     def descend(self, point: Point, used: np.ndarray, fitted: np.ndarray, iterations: int) -> Point:
         """The values follow the trials in `fitted`, if any, and every trial's start follows its samples in `used`."""
         errors, counted = self.errors(point), fitted if fitted.any() else ~fitted
-        damping, own = 1e-2, np.full(len(fitted), 1e-2)
+        damping, own, stalls = 1e-2, np.full(len(fitted), 1e-2), 0
         for _ in range(iterations):
             noise = self.noise(errors, used * counted[:, None])
             normal, before = self.normal(point, errors, noise, used), self.costs(point, errors, noise, used)
@@ -171,7 +172,8 @@ class Problem:
                 if gain > 0:
                     point, errors = Point(shares, best.changes), best.errors
                     break
-            if gain < _SETTLED * (1 + before[counted].sum() / 1000):
+            stalls = stalls + 1 if gain < _SETTLED * (1 + before[counted].sum() / 1000) else 0
+            if stalls == _STALLS:
                 break
         return point
 
