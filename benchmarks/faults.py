@@ -17,7 +17,7 @@ import safetensors.numpy
 from forcetrack import training
 
 # With a checkpoint after every update, most moments fall within a write.
-EAGER = "from forcetrack.training import session; session.SAVE_INTERVAL = -1; from forcetrack.cli import main; main()"
+EAGER = "from forcetrack.training.runs import train_loop; train_loop.SAVE_INTERVAL = -1; from forcetrack.cli import main; main()"
 TASK = ["ball_hold", "train.updates=1500", "episode.seconds=0.2", "episode.start_gap=[0, 0.01]"]
 
 
